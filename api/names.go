@@ -1,0 +1,118 @@
+// Package api holds the names that users and stored objects depend on: labels, annotations and reasons.
+// It imports nothing from Kubernetes, so the sidecar can use it.
+package api
+
+import "strings"
+
+// Prefix begins every label and annotation of Lull.
+const Prefix = "lull.dev/"
+
+// Enabled is the label that turns Lull on for a Namespace. As a label or annotation of a workload,
+// "false" keeps that workload out.
+const Enabled = Prefix + "enabled"
+
+// Annotations that record a workload's state. A wake needs nothing else.
+const (
+	// IdledAt is the time at which Lull scaled the workload to zero, in RFC 3339.
+	IdledAt = Prefix + "idled-at"
+	// PreviousScale is the replica count that a wake restores.
+	PreviousScale = Prefix + "previous-scale"
+	// IdledServices lists Services that selected the pods by a label that the pod template lacks.
+	IdledServices = Prefix + "idled-services"
+	// WokenAt is the time of the last request to wake. While it is present the workload is not scaled to
+	// zero, and writing it wakes a sleeping workload. The controller removes it.
+	WokenAt = Prefix + "woken-at"
+	// SleepRequested asks for sleep without the wait for idle-after. The controller removes it.
+	SleepRequested = Prefix + "sleep-requested"
+)
+
+// StateAnnotations are the workload annotations that are not settings.
+var StateAnnotations = []string{IdledAt, PreviousScale, IdledServices, WokenAt, SleepRequested}
+
+// What the webhook puts on a pod.
+const (
+	// Injected is a label, "true" on pods that have the sidecar.
+	Injected = Prefix + "injected"
+	// Target names the pod's workload as Kind/name.
+	Target = Prefix + "target"
+	// Settings shows the effective settings at the time of injection.
+	Settings = Prefix + "settings"
+	// Skipped says why a pod of a managed workload got no sidecar.
+	Skipped = Prefix + "skipped"
+	// ControllerAddress is the host:port of the controller's stats listener. The controller keeps it current.
+	ControllerAddress = Prefix + "controller"
+	// ControllerCA is the PEM bundle by which the sidecar knows the controller. The controller keeps it current.
+	ControllerCA = Prefix + "ca"
+	// SidecarContainer is the name of the injected container.
+	SidecarContainer = "lull"
+	// TokenAudience is the audience of the sidecar's projected token.
+	TokenAudience = "lull.dev/controller"
+)
+
+// Annotations of a Service, and the opt-in readiness gate that goes with them.
+const (
+	// NEG asks for network endpoint groups, in the JSON of GKE's exposed_ports.
+	NEG = Prefix + "neg"
+	// NEGStatus gives the names and zones of the groups.
+	NEGStatus = Prefix + "neg-status"
+	// NEGReadinessGate is the pod condition that turns true once the load balancer routes to the pod.
+	NEGReadinessGate = Prefix + "neg-ready"
+)
+
+// Values of the label endpointslice.kubernetes.io/managed-by on Lull's slices.
+const (
+	ManagedByActivator = "activator.lull.dev"
+	ManagedByExternal  = "external.lull.dev"
+	ManagedByStats     = "stats.lull.dev"
+)
+
+// FieldManager is the name under which Lull writes.
+const FieldManager = "lull"
+
+// Ref names a workload.
+type Ref struct {
+	Namespace string `json:"namespace"`
+	Kind      string `json:"kind"`
+	Name      string `json:"name"`
+}
+
+// ParseTarget reads the value of the Target annotation.
+func ParseTarget(namespace, target string) (Ref, bool) {
+	kind, name, _ := strings.Cut(target, "/")
+	return Ref{Namespace: namespace, Kind: kind, Name: name}, kind != "" && name != ""
+}
+
+// Target is the value of the Target annotation: Kind/name.
+func (r Ref) Target() string { return r.Kind + "/" + r.Name }
+
+func (r Ref) String() string { return r.Namespace + "/" + r.Target() }
+
+// SleeperName is the name of the workload's Sleeper.
+func (r Ref) SleeperName() string { return strings.ToLower(r.Kind) + "-" + r.Name }
+
+// ParseBool accepts the usual spellings of yes and no, in any case.
+func ParseBool(text string) (value, ok bool) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "yes", "on", "1", "enabled":
+		return true, true
+	case "false", "no", "off", "0", "disabled":
+		return false, true
+	}
+	return false, false
+}
+
+// NamespaceEnabled reports whether a Namespace with these labels has opted in.
+func NamespaceEnabled(labels map[string]string) bool {
+	on, _ := ParseBool(labels[Enabled])
+	return on
+}
+
+// OptedOut reports whether a workload with these labels and annotations keeps itself out.
+func OptedOut(labels, annotations map[string]string) bool {
+	for _, text := range []string{labels[Enabled], annotations[Enabled]} {
+		if on, ok := ParseBool(text); ok && !on {
+			return true
+		}
+	}
+	return false
+}

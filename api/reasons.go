@@ -1,0 +1,50 @@
+package api
+
+// Reason is the one word that a Sleeper, an Event, a metric and the CLI use for a decision.
+type Reason string
+
+// Steps of sleeping and waking.
+const (
+	ReasonActive        Reason = "Active"
+	ReasonFallingAsleep Reason = "FallingAsleep"
+	ReasonIdled         Reason = "Idled"
+	ReasonWouldIdle     Reason = "WouldIdle"
+	ReasonWaking        Reason = "Waking"
+	ReasonWoke          Reason = "Woke"
+	ReasonWakeTimedOut  Reason = "WakeTimedOut"
+	ReasonScaled        Reason = "Scaled"
+)
+
+// Why a workload stays awake.
+const (
+	ReasonStarting       Reason = "Starting"
+	ReasonSleepDisabled  Reason = "SleepDisabled"
+	ReasonHeldAwake      Reason = "HeldAwake"
+	ReasonAwakeHours     Reason = "AwakeHours"
+	ReasonNeeded         Reason = "Needed"
+	ReasonPaused         Reason = "Paused"
+	ReasonNoService      Reason = "NoService"
+	ReasonSidecarMissing Reason = "SidecarMissing"
+	ReasonStatsMissing   Reason = "StatsMissing"
+	ReasonInvalidSetting Reason = "InvalidSetting"
+	ReasonUnsupported    Reason = "Unsupported"
+	ReasonNetworkPolicy  Reason = "NetworkPolicy"
+	ReasonSleepUndone    Reason = "SleepUndone"
+	ReasonRoutingStalled Reason = "RoutingStalled"
+	ReasonNotOwned       Reason = "NotOwned"
+)
+
+// Why Lull leaves a workload alone.
+const (
+	ReasonOptedOut       Reason = "OptedOut"
+	ReasonScaledToZero   Reason = "ScaledToZero"
+	ReasonOwnedElsewhere Reason = "OwnedElsewhere"
+)
+
+// Notices that do not change a workload's state.
+const (
+	ReasonScaledByHPA        Reason = "ScaledByHPA"
+	ReasonMeterUnavailable   Reason = "MeterUnavailable"
+	ReasonHealthChecksCount  Reason = "HealthChecksCount"
+	ReasonConnectionsRefused Reason = "ConnectionsRefused"
+)

@@ -1,0 +1,247 @@
+// Package settings reads the lull.dev/<name> annotations of a workload and its Namespace, over the chart's defaults.
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"lull.dev/lull/api"
+)
+
+// Metric is what the autoscaler measures.
+type Metric string
+
+// Meter is how the sidecar measures.
+type Meter string
+
+// The values of the settings metric and meter.
+const (
+	Concurrency Metric = "concurrency"
+	RPS         Metric = "rps"
+	SocketMeter Meter  = "socket"
+	HTTPMeter   Meter  = "http"
+)
+
+// MinIdleAfter is the shortest quiet time that can be set.
+const MinIdleAfter = 5 * time.Second
+
+// Settings are the effective settings of one workload.
+type Settings struct {
+	// IdleAfter is zero for "never".
+	IdleAfter   time.Duration
+	WakeTimeout time.Duration
+	DryRun      bool
+
+	IgnorePorts      []uint16
+	IgnorePortNames  []string
+	IgnoreCIDRs      []netip.Prefix
+	IgnoreNamespaces []string
+	IgnoreServices   []string
+	IgnorePaths      []string
+	IgnoreAgents     []string
+
+	KeepAwakeConnections bool
+	KeepAwakeOutbound    bool
+
+	// MaxScale is zero while autoscaling is off.
+	MaxScale int32
+	MinScale int32
+	Metric   Metric
+	Target   float64
+	Meter    Meter
+
+	DependsOn   []Dependency
+	AwakeDuring Schedule
+	AwakeUntil  time.Time
+	WaitingPage bool
+	// NEGReadinessGate adds the readiness gate api.NEGReadinessGate to new pods.
+	NEGReadinessGate bool
+
+	// Given holds the text of each setting that differs from the built-in default, by name.
+	Given map[string]string
+}
+
+// Dependency names a workload in the same namespace. Kind is lower case, and empty where it was left out.
+type Dependency struct {
+	Kind, Name string
+}
+
+func (d Dependency) String() string { return strings.TrimPrefix(d.Kind+"/"+d.Name, "/") }
+
+// Source is where a setting was written.
+type Source string
+
+// The sources, from weakest to strongest.
+const (
+	FromChart     Source = "chart"
+	FromNamespace Source = "Namespace"
+	FromWorkload  Source = "workload"
+)
+
+// Problem is a setting that could not be used.
+type Problem struct {
+	Source Source
+	Name   string
+	Value  string
+	// Fix says what would be accepted.
+	Fix string
+}
+
+func (p Problem) String() string {
+	return fmt.Sprintf("%s%s: %.80q on the %s: %s", api.Prefix, p.Name, p.Value, p.Source, p.Fix)
+}
+
+// Defaults are the chart's settings, by name without the prefix. It is a flag.Value for "name=value".
+type Defaults map[string]string
+
+func (d Defaults) String() string { return fmt.Sprint(map[string]string(d)) }
+
+// Set adds one default, and refuses a bad one.
+func (d Defaults) Set(pair string) error {
+	name, value, _ := strings.Cut(pair, "=")
+	name = normalName(name)
+	if fix := new(Settings).set(name, value); fix != "" {
+		return fmt.Errorf("default %s=%q: %s", name, value, fix)
+	}
+	d[name] = value
+	return nil
+}
+
+// Resolve merges the three sources. A setting with a problem keeps its built-in default.
+func Resolve(chart Defaults, namespace, workload map[string]string) (Settings, []Problem) {
+	type written struct {
+		source Source
+		value  string
+	}
+	winners := map[string]written{}
+	for name, value := range chart {
+		winners[name] = written{FromChart, value}
+	}
+	for name, value := range named(namespace) {
+		winners[name] = written{FromNamespace, value}
+	}
+	for name, value := range named(workload) {
+		winners[name] = written{FromWorkload, value}
+	}
+
+	s := builtIn()
+	var problems []Problem
+	report := func(name, fix string) {
+		problems = append(problems, Problem{Source: winners[name].source, Name: name, Value: winners[name].value, Fix: fix})
+	}
+	for _, name := range slices.Sorted(maps.Keys(winners)) {
+		if fix := s.set(name, winners[name].value); fix != "" {
+			report(name, fix)
+		} else if name != "enabled" {
+			s.Given[name] = strings.TrimSpace(winners[name].value)
+		}
+	}
+	if s.MaxScale > 0 && s.MinScale > s.MaxScale {
+		report("min-scale", fmt.Sprintf("it must not exceed max-scale, which is %d", s.MaxScale))
+		s.MinScale = 1
+	}
+	if s.Target == 0 {
+		s.Target = map[Metric]float64{Concurrency: 100, RPS: 200}[s.Metric]
+	}
+	return s, problems
+}
+
+// Names lists every setting.
+func Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(parsers)), func(name string) bool { return name == "enabled" })
+}
+
+func builtIn() Settings {
+	return Settings{
+		IdleAfter: 15 * time.Minute, WakeTimeout: 5 * time.Minute,
+		IgnorePaths: knownPaths, IgnoreAgents: knownAgents,
+		MinScale: 1, Metric: Concurrency, Meter: SocketMeter,
+		Given: map[string]string{},
+	}
+}
+
+var (
+	knownPaths  = []string{"/healthz", "/livez", "/readyz"}
+	knownAgents = []string{
+		"kube-probe/", "googlehc/", "elb-healthchecker/", "amazon-route53-health-check", "envoy/hc",
+		"consul health check", "edge health probe", "azure traffic manager endpoint monitor",
+	}
+)
+
+// named picks the settings out of annotations.
+func named(annotations map[string]string) map[string]string {
+	var keys []string
+	for key := range annotations {
+		if strings.HasPrefix(strings.ToLower(key), api.Prefix) && !slices.Contains(api.StateAnnotations, key) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys) // two spellings of one name must always resolve the same way
+	found := make(map[string]string, len(keys))
+	for _, key := range keys {
+		found[normalName(key[len(api.Prefix):])] = annotations[key]
+	}
+	return found
+}
+
+// normalName maps Idle-After, idle_after and idleAfter to idle-after.
+func normalName(name string) string {
+	squeeze := strings.NewReplacer("-", "", "_", "")
+	name = strings.TrimSpace(name)
+	if _, exact := parsers[name]; exact {
+		return name
+	}
+	for known := range parsers {
+		if strings.EqualFold(squeeze.Replace(known), squeeze.Replace(name)) {
+			return known
+		}
+	}
+	return name
+}
+
+// set returns the fix for a bad name or value, and then leaves s as it was.
+func (s *Settings) set(name, value string) (fix string) {
+	parse, known := parsers[name]
+	if !known {
+		return unknownName(name)
+	}
+	changed := *s
+	if err := parse(&changed, unquote(value)); err != nil {
+		return err.Error()
+	}
+	*s = changed
+	return ""
+}
+
+func unknownName(name string) string {
+	if api.Prefix+name == api.NEG {
+		return "this annotation belongs on a Service"
+	}
+	nearest := slices.MinFunc(Names(), func(a, b string) int { return editDistance(name, a) - editDistance(name, b) })
+	if editDistance(name, nearest) <= len(nearest)/2 {
+		return "no such setting; did you mean " + api.Prefix + nearest + "?"
+	}
+	return "no such setting; use one of " + strings.Join(Names(), ", ")
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

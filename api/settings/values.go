@@ -1,0 +1,305 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"lull.dev/lull/api"
+)
+
+// parsers read one setting each. An error's text is the fix that the user sees.
+var parsers = map[string]func(*Settings, string) error{
+	"enabled":            func(_ *Settings, v string) error { return setBool(new(bool), v) },
+	"idle-after":         parseIdleAfter,
+	"wake-timeout":       func(s *Settings, v string) error { return setDuration(&s.WakeTimeout, v, time.Second) },
+	"dry-run":            func(s *Settings, v string) error { return setBool(&s.DryRun, v) },
+	"waiting-page":       func(s *Settings, v string) error { return setBool(&s.WaitingPage, v) },
+	"neg-readiness-gate": func(s *Settings, v string) error { return setBool(&s.NEGReadinessGate, v) },
+	"ignore-ports":       each(addPort),
+	"ignore-from":        each(addSource),
+	"ignore-services":    each(addService),
+	"keep-awake":         each(addKeepAwake),
+	"depends-on":         each(addDependency),
+	"ignore-paths":       parsePaths,
+	"ignore-agents":      parseAgents,
+	"max-scale":          parseMaxScale,
+	"min-scale":          func(s *Settings, v string) error { return setCount(&s.MinScale, v) },
+	"target":             parseTarget,
+	"metric":             func(s *Settings, v string) error { return setChoice(&s.Metric, v, Concurrency, RPS) },
+	"meter":              func(s *Settings, v string) error { return setChoice(&s.Meter, v, SocketMeter, HTTPMeter) },
+	"awake-until":        parseAwakeUntil,
+	"awake-during": func(s *Settings, v string) (err error) {
+		s.AwakeDuring, err = ParseSchedule(v)
+		return err
+	},
+}
+
+var (
+	dnsName      = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`)
+	dnsLabel     = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
+	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*`)
+)
+
+func unquote(value string) string { return strings.Trim(strings.TrimSpace(value), `"'`) }
+
+func isNone(value string) bool { return value == "" || strings.EqualFold(value, "none") }
+
+func setBool(to *bool, value string) error {
+	on, ok := api.ParseBool(value)
+	if !ok {
+		return errors.New(`use "true" or "false"`)
+	}
+	*to = on
+	return nil
+}
+
+func setChoice[T ~string](to *T, value string, first, second T) error {
+	*to = T(strings.ToLower(value))
+	if *to != first && *to != second {
+		return fmt.Errorf("use %s or %s", first, second)
+	}
+	return nil
+}
+
+func setCount(to *int32, value string) error {
+	n, err := strconv.ParseInt(value, 10, 32)
+	if err != nil || n < 1 {
+		return errors.New("use a whole number from 1 up; idle-after decides when it goes to zero")
+	}
+	*to = int32(n)
+	return nil
+}
+
+func parseMaxScale(s *Settings, value string) error {
+	if isNone(value) || strings.EqualFold(value, "off") {
+		return nil
+	}
+	return setCount(&s.MaxScale, value)
+}
+
+func parseTarget(s *Settings, value string) error {
+	target, err := strconv.ParseFloat(value, 64)
+	if err != nil || !(target >= 0.01) || math.IsInf(target, 0) {
+		return errors.New("use a number of at least 0.01: the load that one pod should take")
+	}
+	s.Target = target
+	return nil
+}
+
+func parseIdleAfter(s *Settings, value string) error {
+	if word := strings.ToLower(value); word == "never" || word == "off" {
+		s.IdleAfter = 0
+		return nil
+	}
+	if err := setDuration(&s.IdleAfter, value, MinIdleAfter); err != nil {
+		return fmt.Errorf("%w, or never", err)
+	}
+	return nil
+}
+
+func setDuration(to *time.Duration, value string, least time.Duration) (err error) {
+	if *to, err = ParseDuration(value); err == nil && *to < least {
+		return fmt.Errorf("use at least %s", least)
+	}
+	return err
+}
+
+// ParseDuration reads a duration as people write it: 15m, 1h30m, 1d, "2 hours".
+func ParseDuration(value string) (time.Duration, error) {
+	bad := errors.New("use a duration with a unit, such as 30s, 15m, 1h30m or 1d")
+	rest := strings.ToLower(strings.TrimSpace(value))
+	var total float64
+	for {
+		part := durationPart.FindStringSubmatch(rest)
+		if part == nil {
+			return 0, bad
+		}
+		count, err := strconv.ParseFloat(part[1], 64)
+		unit := durationUnit(part[2])
+		if total += count * float64(unit); err != nil || unit == 0 || total >= math.MaxInt64/4 {
+			return 0, bad
+		}
+		if rest = rest[len(part[0]):]; rest == "" {
+			return time.Duration(total), nil
+		}
+	}
+}
+
+func durationUnit(word string) time.Duration {
+	switch word {
+	case "ms":
+		return time.Millisecond
+	case "s", "sec", "secs", "second", "seconds":
+		return time.Second
+	case "m", "min", "mins", "minute", "minutes":
+		return time.Minute
+	case "h", "hr", "hrs", "hour", "hours":
+		return time.Hour
+	case "d", "day", "days":
+		return 24 * time.Hour
+	case "w", "week", "weeks":
+		return 7 * 24 * time.Hour
+	}
+	return 0
+}
+
+func parseAwakeUntil(s *Settings, value string) error {
+	if isNone(value) {
+		return nil
+	}
+	text := strings.Replace(strings.ToUpper(value), " ", "T", 1)
+	text = strings.Replace(strings.ReplaceAll(text, " ", ""), "UTC", "Z", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700"} {
+		if until, err := time.Parse(layout, text); err == nil {
+			s.AwakeUntil = until
+			return nil
+		}
+	}
+	return errors.New("use a time with its zone, such as 2030-01-31T18:00:00Z, or run kubectl lull wake --for 2h")
+}
+
+// items splits a list written with commas, spaces or lines, or in the brackets or dashes of YAML.
+func items(value string, separates func(rune) bool) []string {
+	var found []string
+	for _, item := range strings.FieldsFunc(strings.Trim(value, "[]"), separates) {
+		if item = unquote(strings.TrimPrefix(strings.TrimSpace(item), "- ")); item != "" && item != "-" {
+			found = append(found, item)
+		}
+	}
+	return found
+}
+
+func anySeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }
+
+func each(add func(*Settings, string) error) func(*Settings, string) error {
+	return func(s *Settings, value string) error {
+		if isNone(value) {
+			return nil
+		}
+		for _, item := range items(strings.ToLower(value), anySeparator) {
+			if err := add(s, item); err != nil {
+				return fmt.Errorf("%.60q %w", item, err)
+			}
+		}
+		return nil
+	}
+}
+
+func addPort(s *Settings, item string) error {
+	item = strings.TrimPrefix(strings.TrimSuffix(strings.TrimSuffix(item, "/tcp"), "/udp"), ":")
+	if number, err := strconv.ParseUint(item, 10, 16); err == nil && number > 0 {
+		s.IgnorePorts = append(s.IgnorePorts, uint16(number))
+		return nil
+	}
+	if dnsLabel.MatchString(item) && strings.ContainsFunc(item, unicode.IsLetter) {
+		s.IgnorePortNames = append(s.IgnorePortNames, item)
+		return nil
+	}
+	return errors.New("is not a port: use numbers from 1 to 65535, or port names")
+}
+
+func addSource(s *Settings, item string) error {
+	if prefix, err := netip.ParsePrefix(item); err == nil {
+		s.IgnoreCIDRs = append(s.IgnoreCIDRs, prefix.Masked())
+	} else if addr, err := netip.ParseAddr(item); err == nil && addr.Zone() == "" {
+		s.IgnoreCIDRs = append(s.IgnoreCIDRs, netip.PrefixFrom(addr, addr.BitLen()))
+	} else if name := withoutKind(item, "namespace", "ns"); dnsLabel.MatchString(name) {
+		s.IgnoreNamespaces = append(s.IgnoreNamespaces, name)
+	} else {
+		return errors.New("is not a source: use CIDRs such as 10.0.0.0/8, addresses or namespace names")
+	}
+	return nil
+}
+
+func addService(s *Settings, item string) error {
+	name := withoutKind(item, "service", "svc")
+	if !dnsLabel.MatchString(name) {
+		return errors.New("is not the name of a Service in this namespace")
+	}
+	s.IgnoreServices = append(s.IgnoreServices, name)
+	return nil
+}
+
+func withoutKind(item string, kinds ...string) string {
+	if kind, name, found := strings.Cut(item, "/"); found && slices.Contains(kinds, kind) {
+		return name
+	}
+	return item
+}
+
+func addKeepAwake(s *Settings, item string) error {
+	switch item {
+	case "connections", "connection":
+		s.KeepAwakeConnections = true
+	case "outbound":
+		s.KeepAwakeOutbound = true
+	default:
+		return errors.New("is not connections or outbound; to turn sleep off, set idle-after: never")
+	}
+	return nil
+}
+
+func addDependency(s *Settings, item string) error {
+	dependency := Dependency{Name: item}
+	if kind, name, found := strings.Cut(item, "/"); found {
+		dependency = Dependency{Kind: NormalKind(kind), Name: name}
+	}
+	if !dnsName.MatchString(dependency.Name) {
+		return errors.New("is not a workload: use name or kind/name, in the same namespace")
+	}
+	s.DependsOn = append(s.DependsOn, dependency)
+	return nil
+}
+
+// NormalKind maps what kubectl accepts for a kind (deploy, Deployments, deployment.apps) to the kind in lower case.
+func NormalKind(kind string) string {
+	kind, _, _ = strings.Cut(strings.ToLower(kind), ".")
+	switch kind {
+	case "deploy", "deployments":
+		return "deployment"
+	case "sts", "statefulsets":
+		return "statefulset"
+	}
+	return kind
+}
+
+func parsePaths(s *Settings, value string) error {
+	given := items(value, anySeparator)
+	for _, path := range given {
+		if !isNone(path) && !strings.HasPrefix(path, "/") {
+			return fmt.Errorf("%.60q is not a path: begin it with /, and end it with * to match a prefix", path)
+		}
+	}
+	s.IgnorePaths = extend(knownPaths, given)
+	return nil
+}
+
+func parseAgents(s *Settings, value string) error {
+	separates := anySeparator
+	// Splitting a whole User-Agent at its spaces would leave "mozilla/5.0", which matches every browser.
+	if strings.ContainsAny(value, ",\n(") {
+		depth := 0
+		separates = func(r rune) bool {
+			depth += map[rune]int{'(': 1, ')': -1}[r]
+			return r == '\n' || r == ',' && depth <= 0
+		}
+	}
+	s.IgnoreAgents = extend(knownAgents, items(strings.ToLower(value), separates))
+	return nil
+}
+
+// extend adds to the known health checkers, unless the list says "none".
+func extend(known, given []string) []string {
+	if slices.ContainsFunc(given, isNone) {
+		return slices.DeleteFunc(given, isNone)
+	}
+	return slices.Concat(known, given)
+}

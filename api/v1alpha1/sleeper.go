@@ -1,0 +1,192 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"lull.dev/lull/api"
+)
+
+// State is where a workload stands between awake and asleep.
+//
+// +kubebuilder:validation:Enum=Awake;Drowsy;Asleep;Waking;Unmanaged
+type State string
+
+// The states.
+const (
+	Awake     State = "Awake"
+	Drowsy    State = "Drowsy"
+	Asleep    State = "Asleep"
+	Waking    State = "Waking"
+	Unmanaged State = "Unmanaged"
+)
+
+// Mode says where new connections go: to the pods (Serve) or to the activator (Proxy).
+//
+// +kubebuilder:validation:Enum=Serve;Proxy
+type Mode string
+
+// The modes.
+const (
+	Serve Mode = "Serve"
+	Proxy Mode = "Proxy"
+)
+
+// The types of a Sleeper's conditions.
+const (
+	// ConditionCanSleep is false while something other than traffic keeps the workload awake.
+	ConditionCanSleep = "CanSleep"
+	// ConditionLastWake is the outcome of the last wake. It keeps the cause of a failure.
+	ConditionLastWake = "LastWakeSucceeded"
+	// ConditionAutoscaling says who sizes the workload while it is awake.
+	ConditionAutoscaling = "Autoscaling"
+	// ConditionMeter is false where the meter cannot measure as the settings ask.
+	ConditionMeter = "Metered"
+	// ConditionStatsService is false where the name of the workload's stats Service is taken.
+	ConditionStatsService = "StatsService"
+)
+
+// Sleeper shows what Lull does with one workload, and why. The controller writes it; users read it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=lull
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.reason`
+// +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.status.mode`
+// +kubebuilder:printcolumn:name="Wanted",type=integer,JSONPath=`.status.wantedScale`
+// +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.actualScale`
+// +kubebuilder:printcolumn:name="Last active",type=date,JSONPath=`.status.lastActivity.time`
+// +kubebuilder:printcolumn:name="Since",type=date,JSONPath=`.status.since`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.message`,priority=1
+type Sleeper struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec SleeperSpec `json:"spec"`
+	// +optional
+	Status SleeperStatus `json:"status,omitzero"`
+}
+
+// Ref names the Sleeper's workload.
+func (s *Sleeper) Ref() api.Ref {
+	return api.Ref{Namespace: s.Namespace, Kind: s.Spec.Target.Kind, Name: s.Spec.Target.Name}
+}
+
+// SleeperSpec names the workload. Settings are annotations on the workload and its Namespace.
+type SleeperSpec struct {
+	Target Target `json:"target"`
+}
+
+// Target is a workload in the Sleeper's namespace.
+type Target struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+}
+
+// SleeperStatus is written only when it changes materially.
+type SleeperStatus struct {
+	State State `json:"state,omitempty"`
+	// Reason is one word for why the workload is in this state.
+	Reason api.Reason `json:"reason,omitempty"`
+	// Message says the same at length, with what to change.
+	Message string `json:"message,omitempty"`
+	// Since is when the state last changed.
+	Since *metav1.Time `json:"since,omitempty"`
+	Mode  Mode         `json:"mode,omitempty"`
+
+	// WantedScale is the workload's replica count.
+	// +optional
+	WantedScale int32 `json:"wantedScale"`
+	// ActualScale is the number of ready pods.
+	// +optional
+	ActualScale int32 `json:"actualScale"`
+	// Load is what the autoscaler sees. It is absent while autoscaling is off.
+	Load *Load `json:"load,omitempty"`
+
+	// LastActivity is the last traffic that counted. Under steady traffic it lags by up to a minute.
+	LastActivity *Activity `json:"lastActivity,omitempty"`
+	// Services are the Services through which the workload wakes.
+	Services []string `json:"services,omitempty"`
+	// Settings are those that differ from the built-in defaults.
+	Settings map[string]string `json:"settings,omitempty"`
+	Savings  *Savings          `json:"savings,omitempty"`
+	// Backoff is set after another tool has undone a sleep.
+	Backoff *Backoff `json:"backoff,omitempty"`
+
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Load is the load on a whole workload.
+type Load struct {
+	// Metric is concurrency or rps.
+	Metric string `json:"metric"`
+	// Observed is the mean over the stable window, rounded.
+	Observed int64 `json:"observed"`
+	// Panic says that the short window is deciding.
+	Panic bool `json:"panic,omitempty"`
+}
+
+// Activity says who used a workload, and when.
+type Activity struct {
+	Time metav1.Time `json:"time"`
+	// Peer is the other end's address.
+	Peer string `json:"peer,omitempty"`
+	// Pod is the peer as namespace/name, where it is a pod.
+	Pod  string `json:"pod,omitempty"`
+	Port int32  `json:"port,omitempty"`
+	// Every is how often this peer comes back.
+	Every *metav1.Duration `json:"every,omitempty"`
+	// IgnoreWith is the annotation that would keep this traffic from counting.
+	IgnoreWith string `json:"ignoreWith,omitempty"`
+}
+
+// Savings are the requests that the workload did not make while it slept.
+type Savings struct {
+	// Since is when the count began.
+	Since metav1.Time `json:"since"`
+	// Slept totals the sleeps that have ended.
+	// +optional
+	Slept Saved `json:"slept,omitzero"`
+	// WouldHaveSlept is the same for the quiet times that dry-run has seen.
+	// +optional
+	WouldHaveSlept Saved `json:"wouldHaveSlept,omitzero"`
+	// Current is the sleep in progress.
+	Current *Sleep `json:"current,omitempty"`
+}
+
+// Saved is an amount of requests over time.
+type Saved struct {
+	Seconds          int64 `json:"seconds,omitempty"`
+	MillicoreSeconds int64 `json:"millicoreSeconds,omitempty"`
+	MebibyteSeconds  int64 `json:"mebibyteSeconds,omitempty"`
+}
+
+// Sleep is one stretch of sleep, or of quiet under dry-run.
+type Sleep struct {
+	Since metav1.Time `json:"since"`
+	// Requests are those of all the pods that are gone, without Lull's sidecars.
+	Requests corev1.ResourceList `json:"requests,omitempty"`
+	DryRun   bool                `json:"dryRun,omitempty"`
+}
+
+// Backoff holds off the next sleep.
+type Backoff struct {
+	// Undone counts the sleeps that were undone in a row.
+	Undone int32 `json:"undone"`
+	// By is the field manager that restored the replicas.
+	By    string      `json:"by,omitempty"`
+	Until metav1.Time `json:"until"`
+}
+
+// SleeperList is a list of Sleepers.
+//
+// +kubebuilder:object:root=true
+type SleeperList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Sleeper `json:"items"`
+}

@@ -1,0 +1,33 @@
+// Package healthcheck recognises the HTTP requests that neither wake a workload nor keep it awake.
+package healthcheck
+
+import "strings"
+
+// Rules are the ignore-paths and ignore-agents settings.
+type Rules struct {
+	// Paths match exactly, or as a prefix where they end in "*".
+	Paths []string `json:"paths,omitempty"`
+	// Agents are lower case, and match any part of the User-Agent header.
+	Agents []string `json:"agents,omitempty"`
+}
+
+// Match reports whether the request is a health check. Only methods that change nothing qualify,
+// because the activator answers such a request in place of the app.
+func (r Rules) Match(method, target, agent string) bool {
+	if method != "GET" && method != "HEAD" && method != "OPTIONS" {
+		return false
+	}
+	path, _, _ := strings.Cut(target, "?")
+	for _, pattern := range r.Paths {
+		if prefix, wild := strings.CutSuffix(pattern, "*"); path == pattern || wild && strings.HasPrefix(path, prefix) {
+			return true
+		}
+	}
+	agent = strings.ToLower(agent)
+	for _, part := range r.Agents {
+		if strings.Contains(agent, part) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,53 @@
+// Package kinds lists the kinds of workload that Lull manages.
+package kinds
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Kind is a kind of object with a scale subresource.
+type Kind struct {
+	schema.GroupVersionKind
+	Resource string
+}
+
+// The kinds that are always managed.
+var (
+	Deployment  = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}, "deployments"}
+	StatefulSet = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "StatefulSet"}, "statefulsets"}
+)
+
+// Extra holds the kinds that the chart adds. It is a flag.Value for "group/version/Kind/resource".
+type Extra []Kind
+
+func (e *Extra) String() string { return fmt.Sprint([]Kind(*e)) }
+
+// Set adds one kind.
+func (e *Extra) Set(text string) error {
+	parts := strings.Split(text, "/")
+	if len(parts) != 4 || slices.Contains(parts[1:], "") {
+		return fmt.Errorf("kind %q: write it as group/version/Kind/resource", text)
+	}
+	if taken, found := e.Named(parts[2]); found {
+		return fmt.Errorf("kind %q: %s is already managed, and their Sleepers would share names", text, taken.GroupKind())
+	}
+	*e = append(*e, Kind{schema.GroupVersionKind{Group: parts[0], Version: parts[1], Kind: parts[2]}, parts[3]})
+	return nil
+}
+
+// All returns the built-in kinds and then the extra ones.
+func (e Extra) All() []Kind { return append([]Kind{Deployment, StatefulSet}, e...) }
+
+// Named finds a managed kind by its name, in any case.
+func (e Extra) Named(name string) (Kind, bool) {
+	for _, kind := range e.All() {
+		if strings.EqualFold(kind.Kind, name) {
+			return kind, true
+		}
+	}
+	return Kind{}, false
+}

@@ -1,0 +1,96 @@
+package wire
+
+import (
+	"net/netip"
+	"time"
+
+	"lull.dev/lull/internal/healthcheck"
+)
+
+// Sample is what one sidecar knows of its pod at one moment. It holds durations, never clock times, so
+// nodes need not agree on the time.
+type Sample struct {
+	// Pod is the pod's UID: a StatefulSet reuses names.
+	Pod string `json:"pod"`
+	// Boot is random for each run of the sidecar, and Seq rises within it. A sample that arrives by two
+	// paths is recognised by them.
+	Boot uint64 `json:"boot"`
+	Seq  uint64 `json:"seq"`
+
+	// Quiet is the time since the last activity, or since the sidecar started. It is zero while a request
+	// is in flight.
+	Quiet time.Duration `json:"quiet"`
+	// Concurrency and RPS are means since the previous sample. They are measured only where
+	// Metering.Load asks for them.
+	Concurrency float64 `json:"concurrency,omitempty"`
+	RPS         float64 `json:"rps,omitempty"`
+	// Connections counts the open connections on metered ports.
+	Connections int `json:"connections,omitempty"`
+	// Peer caused the last activity.
+	Peer *Peer `json:"peer,omitempty"`
+	// Fault says why the meter cannot see. A sample with a fault proves nothing.
+	Fault string `json:"fault,omitempty"`
+
+	// Ready says that the sidecar has seen the pod's own probes pass, and that the pod is not draining.
+	// It is set only while that knowledge is fresh: around the pod's start, and just after a drain.
+	Ready bool `json:"ready,omitempty"`
+	// Draining says that the sidecar fails its readiness probe, as ordered.
+	Draining bool `json:"draining,omitempty"`
+	// Barrier repeats Orders.Barrier. The kernel was read after that order arrived.
+	Barrier uint64 `json:"barrier,omitempty"`
+}
+
+// Peer is the other end of some traffic.
+type Peer struct {
+	Addr netip.Addr `json:"addr"`
+	// Port is the pod's own port, or the peer's for outbound traffic.
+	Port     uint16 `json:"port"`
+	Outbound bool   `json:"outbound,omitempty"`
+	// Every is the usual gap between this peer's bursts of activity; zero if it came only once.
+	Every time.Duration `json:"every,omitempty"`
+	// Path and Agent are known to the http meter alone.
+	Path  string `json:"path,omitempty"`
+	Agent string `json:"agent,omitempty"`
+}
+
+// Directive is all that the controller wants of a workload's sidecars. Each replaces the one before.
+type Directive struct {
+	Metering Metering `json:"metering"`
+	Orders   Orders   `json:"orders"`
+}
+
+// Metering says what counts as activity, and how often to report it.
+type Metering struct {
+	// Interval is the time between samples.
+	Interval time.Duration `json:"interval"`
+	// Ports are the target ports of the workload's Services. A sidecar resolves PortNames against its own
+	// pod. With neither, as for a worker, no inbound traffic counts.
+	Ports     []uint16 `json:"ports,omitempty"`
+	PortNames []string `json:"portNames,omitempty"`
+	// IgnorePorts and IgnorePortNames do not count; for outbound traffic they are the peer's ports.
+	IgnorePorts     []uint16          `json:"ignorePorts,omitempty"`
+	IgnorePortNames []string          `json:"ignorePortNames,omitempty"`
+	IgnoreFrom      []netip.Prefix    `json:"ignoreFrom,omitempty"`
+	HealthChecks    healthcheck.Rules `json:"healthChecks"`
+	// Connections and Outbound are the keep-awake setting.
+	Connections bool `json:"connections,omitempty"`
+	Outbound    bool `json:"outbound,omitempty"`
+	// Load asks for Concurrency and RPS, which cost more to measure.
+	Load bool `json:"load,omitempty"`
+}
+
+// Orders are the steps of falling asleep.
+type Orders struct {
+	// Drain lists the UIDs of the pods that must fail their readiness probe. The order lapses DrainLimit
+	// after it was last received, so the leader repeats it.
+	Drain []string `json:"drain,omitempty"`
+	// Barrier, whenever it changes, asks each sidecar for a sample at once.
+	Barrier uint64 `json:"barrier,omitempty"`
+}
+
+// DrainLimit bounds how long a pod stays out of its Service after the controller falls silent.
+const DrainLimit = 10 * time.Second
+
+// Freshness is the age past which a sample proves nothing: three missed samples, and time for a new
+// Lease holder to take over.
+func (m Metering) Freshness() time.Duration { return 3*m.Interval + 5*time.Second }
