@@ -1,0 +1,324 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: sleepers.lull.dev
+spec:
+  group: lull.dev
+  names:
+    categories:
+    - lull
+    kind: Sleeper
+    listKind: SleeperList
+    plural: sleepers
+    singular: sleeper
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.wantedScale
+      name: Wanted
+      type: integer
+    - jsonPath: .status.actualScale
+      name: Ready
+      type: integer
+    - jsonPath: .status.lastActivity.time
+      name: Last active
+      type: date
+    - jsonPath: .status.since
+      name: Since
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Sleeper shows what Lull does with one workload, and why. The
+          controller writes it; users read it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: SleeperSpec names the workload. Settings are annotations
+              on the workload and its Namespace.
+            properties:
+              target:
+                description: Target is a workload in the Sleeper's namespace.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                type: object
+            required:
+            - target
+            type: object
+          status:
+            description: SleeperStatus is written only when it changes materially.
+            properties:
+              actualScale:
+                description: ActualScale is the number of ready pods.
+                format: int32
+                type: integer
+              backoff:
+                description: Backoff is set after another tool has undone a sleep.
+                properties:
+                  by:
+                    description: By is the field manager that restored the replicas.
+                    type: string
+                  undone:
+                    description: Undone counts the sleeps that were undone in a row.
+                    format: int32
+                    type: integer
+                  until:
+                    format: date-time
+                    type: string
+                required:
+                - undone
+                - until
+                type: object
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastActivity:
+                description: LastActivity is the last traffic that counted. Under
+                  steady traffic it lags by up to a minute.
+                properties:
+                  every:
+                    description: Every is how often this peer comes back.
+                    type: string
+                  ignoreWith:
+                    description: IgnoreWith is the annotation that would keep this
+                      traffic from counting.
+                    type: string
+                  peer:
+                    description: Peer is the other end's address.
+                    type: string
+                  pod:
+                    description: Pod is the peer as namespace/name, where it is a
+                      pod.
+                    type: string
+                  port:
+                    format: int32
+                    type: integer
+                  time:
+                    format: date-time
+                    type: string
+                required:
+                - time
+                type: object
+              load:
+                description: Load is what the autoscaler sees. It is absent while
+                  autoscaling is off.
+                properties:
+                  metric:
+                    description: Metric is concurrency or rps.
+                    type: string
+                  observed:
+                    description: Observed is the mean over the stable window, rounded.
+                    format: int64
+                    type: integer
+                  panic:
+                    description: Panic says that the short window is deciding.
+                    type: boolean
+                required:
+                - metric
+                - observed
+                type: object
+              message:
+                description: Message says the same at length, with what to change.
+                type: string
+              mode:
+                description: 'Mode says where new connections go: to the pods (Serve)
+                  or to the activator (Proxy).'
+                enum:
+                - Serve
+                - Proxy
+                type: string
+              reason:
+                description: Reason is one word for why the workload is in this state.
+                type: string
+              savings:
+                description: Savings are the requests that the workload did not make
+                  while it slept.
+                properties:
+                  current:
+                    description: Current is the sleep in progress.
+                    properties:
+                      dryRun:
+                        type: boolean
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        description: Requests are those of all the pods that are gone,
+                          without Lull's sidecars.
+                        type: object
+                      since:
+                        format: date-time
+                        type: string
+                    required:
+                    - since
+                    type: object
+                  since:
+                    description: Since is when the count began.
+                    format: date-time
+                    type: string
+                  slept:
+                    description: Slept totals the sleeps that have ended.
+                    properties:
+                      mebibyteSeconds:
+                        format: int64
+                        type: integer
+                      millicoreSeconds:
+                        format: int64
+                        type: integer
+                      seconds:
+                        format: int64
+                        type: integer
+                    type: object
+                  wouldHaveSlept:
+                    description: WouldHaveSlept is the same for the quiet times that
+                      dry-run has seen.
+                    properties:
+                      mebibyteSeconds:
+                        format: int64
+                        type: integer
+                      millicoreSeconds:
+                        format: int64
+                        type: integer
+                      seconds:
+                        format: int64
+                        type: integer
+                    type: object
+                required:
+                - since
+                type: object
+              services:
+                description: Services are the Services through which the workload
+                  wakes.
+                items:
+                  type: string
+                type: array
+              settings:
+                additionalProperties:
+                  type: string
+                description: Settings are those that differ from the built-in defaults.
+                type: object
+              since:
+                description: Since is when the state last changed.
+                format: date-time
+                type: string
+              state:
+                description: State is where a workload stands between awake and asleep.
+                enum:
+                - Awake
+                - Drowsy
+                - Asleep
+                - Waking
+                - Unmanaged
+                type: string
+              wantedScale:
+                description: WantedScale is the workload's replica count.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
