@@ -1,0 +1,146 @@
+package link
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+)
+
+// helloTimeout leaves room for a TokenReview on a busy API server.
+const helloTimeout = 3 * time.Second
+
+// session is a stream to a controller replica.
+type session struct {
+	conn *wire.Conn
+	// lease came with the welcome.
+	lease wire.Lease
+	// answers has the answers to claims, and recheck the controller's hints to claim again.
+	answers chan wire.Lease
+	recheck chan struct{}
+	// broken is closed when the stream's reader has ended.
+	broken chan struct{}
+}
+
+// hello opens a session, and starts to report through it at once: a new pod's readiness must not wait
+// for the Lease.
+func (r *router) hello(ctx context.Context) (*session, error) {
+	address, err := r.ReadFile(podconfig.ControllerFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the controller's address: %w", err)
+	}
+	to, err := netip.ParseAddrPort(strings.TrimSpace(string(address)))
+	if err != nil {
+		return nil, fmt.Errorf("the controller's address %.80q is not ip:port", address)
+	}
+	token, err := r.ReadFile(podconfig.TokenFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the pod's token: %w", err)
+	}
+	conn, welcome, err := holder.Route{
+		Dial: holder.OverTLS(r.Dial, podconfig.ControllerName, r.roots), Timeout: helloTimeout,
+		Hello: wire.Hello{
+			Namespace: r.Namespace, Pod: r.Pod, UID: r.UID, Addrs: r.Addrs,
+			Token: strings.TrimSpace(string(token)), Ticket: r.ticket,
+		},
+	}.Open(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, conn.Close)
+	first, err := conn.Receive(helloTimeout)
+	stop()
+	if err != nil {
+		return nil, fmt.Errorf("read the settings from %s: %w", to, err)
+	}
+	r.key, r.ticket = welcome.Key, welcome.Ticket
+
+	s := &session{conn: conn, answers: make(chan wire.Lease, 1), recheck: make(chan struct{}, 1), broken: make(chan struct{})}
+	if first.Lease != nil {
+		s.lease = *first.Lease
+	}
+	r.obey(first)
+	r.setController(conn)
+	go s.read(r.link)
+	return s, nil
+}
+
+func (r *router) roots() (*x509.CertPool, error) {
+	bundle, err := r.ReadFile(podconfig.CAFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the controller's CA: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(bundle) {
+		return nil, errors.New("the controller's CA bundle has no certificate")
+	}
+	return pool, nil
+}
+
+// read ends when the connection is closed. It outlives the link's context, to hear the Lease released.
+func (s *session) read(l *link) {
+	defer close(s.broken)
+	for {
+		message, err := s.conn.Receive(0)
+		if err != nil {
+			return
+		}
+		if !l.following() { // directives from two sources could overtake each other
+			l.obey(message)
+		}
+		if message.Lease != nil {
+			offer(s.answers, *message.Lease)
+		}
+		if message.Recheck {
+			offer(s.recheck, struct{}{})
+		}
+	}
+}
+
+func offer[T any](to chan T, value T) {
+	select {
+	case to <- value:
+	default:
+	}
+}
+
+// claim returns the Lease as it stands afterwards.
+func (s *session) claim(ctx context.Context, claim wire.Claim) wire.Lease {
+	select {
+	case <-s.answers: // to a claim that was given up on
+	default:
+	}
+	s.conn.Post(wire.Message{Claim: &claim})
+	timeout := time.NewTimer(claimTimeout)
+	defer timeout.Stop()
+	select {
+	case lease := <-s.answers:
+		return lease
+	case <-s.broken:
+	case <-ctx.Done():
+	case <-timeout.C:
+	}
+	return wire.Lease{Error: "the controller did not answer"}
+}
+
+// pause waits for d or for a hint from the controller, and reports whether the session goes on.
+func (s *session) pause(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-s.recheck:
+	case <-s.broken:
+		return false
+	case <-ctx.Done():
+		return false
+	}
+	return true
+}
