@@ -1,0 +1,18 @@
+# `make image` builds the same contents with no Docker; a test in hack/pack keeps the two in step.
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG TARGETARCH
+ARG VERSION=dev
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -buildvcs=false \
+    -ldflags "-s -w -X lull.dev/lull/internal/version.Version=$VERSION" -o /out/ \
+    ./cmd/lull-controller ./cmd/lull-webhook ./cmd/lull-sidecar ./cmd/lull-agent
+
+FROM scratch
+# The controller needs public roots to call the Compute API.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY LICENSE /LICENSE
+COPY --from=build /out/ /
+USER 65532:65532

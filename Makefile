@@ -1,0 +1,96 @@
+# docs/contributing.md describes these targets; `make help` lists them.
+
+VERSION ?= dev
+# Where `make dist` says, in the Krew manifest, that the plugin's archives are.
+RELEASE_URL ?= https://example.com/lull/v$(RELEASE)
+RELEASE = $(if $(filter dev,$(VERSION)),0.0.0-dev,$(VERSION:v%=%))
+ARCHES ?= amd64 arm64
+SYSTEMS ?= linux darwin windows
+TAGS := e2e,bench,soak
+CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
+lab := test/lab/lab
+bin = $(shell $(lab) bin)
+
+# The same flags everywhere, so that vet, lint, the image and the end-to-end tests share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath
+
+.PHONY: help image app-image plugin dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+image: ## Write dist/lull-image.tar, the image lull.local/lull:dev
+	go run ./hack/pack -version $(VERSION) image
+
+app-image:
+	go run ./hack/pack app-image
+
+plugin: ## Build dist/kubectl-lull
+	go build -ldflags '-s -w -X lull.dev/lull/internal/version.Version=$(VERSION)' -o dist/ ./cmd/kubectl-lull
+
+dist: ## Write the chart, the image and the plugin of VERSION=1.2.3 to dist/release
+	@command -v helm >/dev/null || $(lab) fetch clients
+	rm -rf dist/release
+	PATH="$$PATH:$(bin)" helm package charts/lull --version $(RELEASE) --app-version $(RELEASE) --destination dist/release
+	go run ./hack/pack -version $(RELEASE) -url '$(RELEASE_URL)' -arches '$(ARCHES)' -systems '$(SYSTEMS)' release
+
+generate: ## Refresh the deep-copy code and the CRDs from api/
+	$(CONTROLLER_GEN) object crd paths=./api/v1alpha1 output:crd:dir=charts/lull/files/crds
+
+check-generated:
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
+	$(CONTROLLER_GEN) object crd paths=./api/v1alpha1 output:crd:dir=$$fresh/crds output:object:dir=$$fresh && \
+	diff -r $$fresh/crds charts/lull/files/crds && diff $$fresh/zz_generated.deepcopy.go api/v1alpha1/zz_generated.deepcopy.go || \
+	{ echo 'generated files are stale: run make generate' >&2; exit 1; }
+
+vet:
+	go vet -tags $(TAGS) ./...
+
+lint: ## Run golangci-lint on all code
+	@$(lab) fetch lint
+	$(bin)/golangci-lint run ./...
+
+unit: ## Run the unit tests with the race detector
+	@command -v helm >/dev/null || $(lab) fetch clients
+	PATH="$$PATH:$(bin)" CGO_ENABLED=1 go test -race ./...
+
+verify: check-generated vet lint unit ## Every check that needs no cluster
+
+test: unit ## Run the unit tests, then every end-to-end test
+	@if $(lab) check; then $(MAKE) e2e-all; else \
+		printf '\n%s\n%s\n%s\n\n' '################################################################' \
+			'## THE END-TO-END TESTS DID NOT RUN: the lab cannot run here. ##' \
+			'################################################################' >&2; \
+		test -z "$$CI"; \
+	fi
+
+# BUILD=0 reuses the images and the plugin that are in dist/.
+built := $(if $(filter 0,$(BUILD)),,image app-image plugin)
+
+install: $(built) ## Start the lab LAB=name if need be, and install Lull from the work tree
+	$(lab) up
+	hack/install.sh
+
+e2e: install ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
+	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
+
+e2e-all: $(built) ## Run every end-to-end test, in fresh labs side by side
+	hack/e2e-all.sh
+
+down: ## Remove the lab LAB=name
+	$(lab) down
+
+demo: $(if $(CONTEXT),,$(if $(filter 0,$(BUILD)),,image app-image)) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
+	test/demo/demo.sh
+
+bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
+	$(lab) fetch bench
+	hack/in-fresh-lab.sh bench -run='$(value RUN)' $(ARGS)
+
+soak: $(built) ## Count every request while faults are injected, in a fresh lab
+	hack/in-fresh-lab.sh soak -run='$(value RUN)' $(ARGS)
+
+clean: ## Remove dist/
+	rm -rf dist

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Runs every end-to-end test, in fresh labs side by side, and keeps each lab's output in dist/e2e.
+#
+# The first lab (iptables) runs the parallel tests and the second (nftables) the core ones again. Then each takes
+# serial tests that no lab has claimed yet, so that all finish together. LABS=3 adds a lab for serial tests alone.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+out=$PWD/dist/e2e
+labs=${LABS:-2}
+prefix=${LAB:-e2e}
+((labs >= 2)) || { echo "LABS=$labs: the two proxy modes need at least 2" >&2; exit 2; }
+
+rm -rf "$out"
+mkdir -p "$out/claims"
+go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
+test/lab/lab fetch
+
+remove_labs() { for n in $(seq "$labs"); do LAB=$prefix-$n test/lab/lab down; done; }
+remove_labs
+[[ -n ${KEEP:-} ]] || trap remove_labs EXIT
+
+# run_lab NUMBER PROXY-MODE GROUP...
+run_lab() {
+  local group status=0
+  export LAB=$prefix-$1 PROXY_MODE=$2
+  test/lab/lab up && hack/install.sh && cd test/e2e || return
+  for group in "${@:3}"; do
+    E2E_GROUP=$group E2E_CLAIMS=$out/claims ../lab/lab in "$out/e2e.test" \
+      -test.v -test.timeout=25m -test.parallel="${PARALLEL:-10}" -test.run="${RUN:-}" || status=1
+  done
+  return $status
+}
+
+# start_lab shows each result as it comes; the details of a failure wait until the end.
+start_lab() {
+  run_lab "$@" 2>&1 | tee "$out/$1-$2.log" |
+    sed -unE "/^(--- PASS|--- FAIL|lab:|panic:)/s/^/[$1 $2] /p" &
+  pids+=($!)
+}
+
+pids=()
+start_lab 1 iptables parallel serial
+start_lab 2 nftables core serial
+for n in $(seq 3 "$labs"); do start_lab "$n" iptables serial; done
+status=0
+for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+
+if ((status != 0)); then grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$out"/*.log --no-filename; fi
+# A test counts once, however many labs ran it.
+awk '/^--- PASS/ {ran[$3]} /^--- FAIL/ {ran[$3]; failed[$3]}
+  END {for (t in ran) all++; for (t in failed) bad++; printf "e2e: %d passed, %d failed\n", all - bad, bad}' "$out"/*.log
+exit $status

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"archive/tar"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// standIns returns a folder with a small file for each name.
+func standIns(t *testing.T, names ...string) string {
+	dir := t.TempDir()
+	for _, name := range names {
+		must(t, os.WriteFile(filepath.Join(dir, path.Base(name)), []byte(name), 0o600))
+	}
+	return dir
+}
+
+func TestImageMatchesDockerfile(t *testing.T) {
+	t.Chdir("../..")
+	text, err := os.ReadFile("Dockerfile")
+	must(t, err)
+	builder, final, found := strings.Cut(string(text), "\nFROM scratch\n")
+	if !found {
+		t.Fatal("the Dockerfile's last stage is not FROM scratch")
+	}
+	var want []string
+	var wantUser string
+	for line := range strings.Lines(final) {
+		switch words := strings.Fields(strings.Replace(line, "--from=build", "", 1)); {
+		case len(words) == 0 || words[0] == "#":
+		case words[0] == "USER":
+			wantUser = words[1]
+		case words[0] == "COPY" && words[1] == "/out/":
+			for _, pkg := range regexp.MustCompile(`\./cmd/[\w-]+`).FindAllString(builder, -1) {
+				want = append(want, path.Join(words[2], path.Base(pkg)))
+			}
+		case words[0] == "COPY":
+			want = append(want, words[2])
+		default:
+			t.Errorf("pack has no counterpart of the Dockerfile's %q", line)
+		}
+	}
+
+	image, err := lullImage.assemble(native, lullImage.files(standIns(t, lullImage.packages...)))
+	must(t, err)
+	var got []string
+	for entries := tar.NewReader(mutate.Extract(image)); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		must(t, err)
+		if header.Mode&0o004 == 0 {
+			t.Errorf("%s has mode %o, so the image's user cannot read it", header.Name, header.Mode)
+		}
+		if header.Typeflag == tar.TypeReg {
+			got = append(got, "/"+header.Name)
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
+		t.Errorf("pack's image holds %v, the Dockerfile's %v", got, want)
+	}
+	config, err := image.ConfigFile()
+	must(t, err)
+	if config.Config.User != wantUser || config.Config.Entrypoint != nil {
+		t.Errorf("pack's image has user %q and entrypoint %v, the Dockerfile's %q and none", config.Config.User, config.Config.Entrypoint, wantUser)
+	}
+}
+
+func TestKrewEntryDescribesItsArchive(t *testing.T) {
+	t.Chdir("../..")
+	r := release{dir: t.TempDir(), version: "1.2.3", baseURL: "https://example.com/r/"}
+	entry, err := r.archivePlugin(platform{"windows", "arm64"}, standIns(t, "kubectl-lull.exe"))
+	must(t, err)
+	const name = "kubectl-lull-1.2.3-windows-arm64.tar.gz"
+	archive, err := os.ReadFile(filepath.Join(r.dir, name))
+	must(t, err)
+	if entry.URI != "https://example.com/r/"+name || entry.Bin != "kubectl-lull.exe" || entry.SHA256 != fmt.Sprintf("%x", sha256.Sum256(archive)) {
+		t.Errorf("entry %+v does not describe %s", entry, name)
+	}
+}

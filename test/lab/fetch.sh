@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Fills the cache with the lab's programs. Nothing is installed: Debian's etcd and containerd packages would
+# start services, and could displace Docker's. Every program ends up as $LAB_CACHE/bin/NAME.
+
+# unpack_debs SET PACKAGE... unpacks the packages, with the libraries that this machine lacks for them.
+unpack_debs() {
+  local root=$LAB_CACHE/$1 plan libraries deb
+  shift
+  command -v apt-get >/dev/null || die "the lab unpacks Debian's packages, so it needs Debian 12 or a relative with apt-get"
+  plan=$(LC_ALL=C apt-get install --simulate --no-install-recommends "$@") ||
+    die "apt cannot find all of: $*; run 'apt-get update' and try again"
+  mapfile -t libraries < <(awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /^libc(6|-)/ {print $2}' <<<"$plan")
+  rm -rf "$root"
+  mkdir -p "$root/debs"
+  (cd "$root/debs" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@" "${libraries[@]}") ||
+    die "cannot download $*; run 'apt-get update' and try again"
+  for deb in "$root"/debs/*.deb; do dpkg-deb --extract "$deb" "$root"; done
+  rm -r "$root/debs"
+}
+
+# wrap SET NAME [PROGRAM ARG...] writes bin/NAME, which runs the set's program with the set's libraries.
+wrap() {
+  local root=$LAB_CACHE/$1 name=$2 program=${3:-$2} path triplet
+  triplet=$(uname -m)-linux-gnu
+  path=$(PATH=$root/usr/sbin:$root/usr/bin:$root/sbin:$root/bin type -P "$program") || die "no $program in $root"
+  cat >"$LAB_CACHE/bin/$name" <<END
+#!/bin/sh
+export LD_LIBRARY_PATH='$root/usr/lib/$triplet:$root/lib/$triplet' XTABLES_LIBDIR='$root/usr/lib/$triplet/xtables'
+exec '$path' ${*:4} "\$@"
+END
+  chmod +x "$LAB_CACHE/bin/$name"
+}
+
+# from_conda SET PACKAGE... creates a conda-forge environment.
+from_conda() {
+  local root=$LAB_CACHE/$1
+  shift
+  command -v micromamba >/dev/null || die "install micromamba and put it on PATH: it fetches $* from conda-forge"
+  rm -rf "$root"
+  # Copies, because links would lead into a package cache that the lab's user cannot read.
+  micromamba create --yes --quiet --always-copy --prefix "$root" --override-channels --channel conda-forge "$@" >&2
+}
+
+expose() {
+  local set=$1 name
+  for name in "${@:2}"; do
+    [[ -x $LAB_CACHE/$set/bin/$name ]] || die "no $name in $LAB_CACHE/$set/bin"
+    ln -sfn "../$set/bin/$name" "$LAB_CACHE/bin/$name"
+  done
+}
+
+fetch_runtime() {
+  local name
+  unpack_debs runtime etcd-server containerd runc containernetworking-plugins iptables nftables conntrack iproute2 busybox-static
+  for name in etcd containerd containerd-shim-runc-v2 ctr runc nft conntrack ip ss; do wrap runtime $name; done
+  # The legacy back end, because the nft one cannot send a large rule set from a user namespace.
+  for name in ip{,6}tables{,-save,-restore}; do wrap runtime "$name" xtables-legacy-multi "$name"; done
+}
+
+fetch_kubernetes() {
+  from_conda kubernetes kubernetes-server=1.34.3 coredns=1.8.4 traefik=3.7.1
+  expose kubernetes kube-{apiserver,controller-manager,scheduler,proxy} kubelet coredns traefik
+}
+
+fetch_clients() {
+  from_conda clients kubernetes-client=1.34.3 kubernetes-helm=4.2.0
+  expose clients kubectl helm
+}
+
+fetch_lint() {
+  from_conda lint golangci-lint=2.12.2
+  expose lint golangci-lint
+}
+
+fetch_bench() {
+  local name
+  unpack_debs bench nginx haproxy wrk
+  for name in nginx haproxy wrk; do wrap bench $name; done
+}
+
+# fetch SET... fetches each set that is missing, or whose recipe above has changed since it was fetched.
+fetch() (
+  umask 022
+  mkdir -p "$LAB_CACHE/bin"
+  [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
+  for set in "$@"; do
+    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, lint and bench"
+    exec 9>"$LAB_CACHE/$set.lock"
+    flock 9
+    [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue
+    say "fetching '$set' into $LAB_CACHE"
+    "fetch_$set"
+    chmod -R go+rX "${LAB_CACHE:?}/$set"
+    echo "$recipe" >"$LAB_CACHE/$set.recipe"
+  done
+)
