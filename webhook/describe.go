@@ -1,0 +1,136 @@
+package webhook
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+)
+
+// firstInterval is the time between samples until the controller names its own.
+const firstInterval = time.Second
+
+// describe returns the value of podconfig.EnvConfig. It is the same before and after the ports have moved.
+func describe(pod *corev1.Pod, in injection, proxies []podconfig.Proxy) string {
+	config := podconfig.Config{Target: in.Target.Target(), Proxies: proxies, Metering: metering(pod, in)}
+	for _, gate := range pod.Spec.ReadinessGates {
+		config.Gated = config.Gated || gate.ConditionType != api.NEGReadinessGate
+	}
+	for _, container := range appContainers(pod) {
+		described := podconfig.Container{
+			Name:      container.Name,
+			Startup:   describeProbe(container, container.StartupProbe),
+			Readiness: describeProbe(container, container.ReadinessProbe),
+			Liveness:  describeProbe(container, container.LivenessProbe),
+		}
+		for _, port := range container.Ports {
+			if !isTCP(port.Protocol) {
+				continue
+			}
+			number := uint16(port.ContainerPort)
+			if i := slices.IndexFunc(proxies, func(p podconfig.Proxy) bool { return p.App == number }); i >= 0 && port.Name == "" {
+				port.Name = proxies[i].Name
+			}
+			described.Ports = append(described.Ports, podconfig.Port{Name: port.Name, Number: number})
+		}
+		config.Containers = append(config.Containers, described)
+	}
+	return envJSON(config)
+}
+
+// appContainers returns what runs beside the sidecar, in the order in which a port's name is looked up.
+func appContainers(pod *corev1.Pod) []*corev1.Container {
+	var found []*corev1.Container
+	for i := range pod.Spec.Containers {
+		if container := &pod.Spec.Containers[i]; container.Name != api.SidecarContainer {
+			found = append(found, container)
+		}
+	}
+	for i := range pod.Spec.InitContainers {
+		if policy := pod.Spec.InitContainers[i].RestartPolicy; policy != nil && *policy == corev1.ContainerRestartPolicyAlways {
+			found = append(found, &pod.Spec.InitContainers[i])
+		}
+	}
+	return found
+}
+
+func describeProbe(container *corev1.Container, probe *corev1.Probe) *podconfig.Probe {
+	if probe == nil {
+		return nil
+	}
+	described := &podconfig.Probe{
+		InitialDelaySeconds: probe.InitialDelaySeconds, PeriodSeconds: cmp.Or(probe.PeriodSeconds, 10),
+		TimeoutSeconds: cmp.Or(probe.TimeoutSeconds, 1), SuccessThreshold: cmp.Or(probe.SuccessThreshold, 1),
+	}
+	switch get := probe.HTTPGet; {
+	case get != nil && get.Host == "":
+		described.Kind, described.Port, described.Path = podconfig.ProbeHTTP, portNumber(container, get.Port), cmp.Or(get.Path, "/")
+		if get.Scheme == corev1.URISchemeHTTPS {
+			described.Kind = podconfig.ProbeHTTPS
+		}
+		for _, header := range get.HTTPHeaders {
+			described.Headers = append(described.Headers, podconfig.Header(header))
+		}
+	case probe.TCPSocket != nil && probe.TCPSocket.Host == "":
+		described.Kind, described.Port = podconfig.ProbeTCP, portNumber(container, probe.TCPSocket.Port)
+	case probe.GRPC != nil:
+		described.Kind, described.Port = podconfig.ProbeGRPC, uint16(probe.GRPC.Port)
+		if probe.GRPC.Service != nil {
+			described.Service = *probe.GRPC.Service
+		}
+	}
+	if described.Port == 0 {
+		described.Kind = podconfig.ProbeOther
+	}
+	return described
+}
+
+// portNumber resolves a name as the kubelet does, within the one container. It is zero for an unknown name.
+func portNumber(container *corev1.Container, port intstr.IntOrString) uint16 {
+	for _, declared := range container.Ports {
+		if port.Type == intstr.String && declared.Name == port.StrVal {
+			return uint16(declared.ContainerPort)
+		}
+	}
+	return uint16(port.IntValue())
+}
+
+func selects(service *corev1.Service, pod *corev1.Pod) bool {
+	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName &&
+		labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels))
+}
+
+func metering(pod *corev1.Pod, in injection) wire.Metering {
+	s := in.Settings
+	m := wire.Metering{
+		Interval:    firstInterval,
+		IgnorePorts: s.IgnorePorts, IgnorePortNames: s.IgnorePortNames, IgnoreFrom: s.IgnoreCIDRs,
+		HealthChecks: healthcheck.Rules{Paths: s.IgnorePaths, Agents: s.IgnoreAgents},
+		Connections:  s.KeepAwakeConnections, Outbound: s.KeepAwakeOutbound, Load: s.MaxScale > 0,
+	}
+	for i := range in.Services {
+		if !selects(&in.Services[i], pod) {
+			continue
+		}
+		for _, port := range in.Services[i].Spec.Ports {
+			switch {
+			case !isTCP(port.Protocol):
+			case port.TargetPort.Type == intstr.String:
+				m.PortNames = appendNew(m.PortNames, port.TargetPort.StrVal)
+			default:
+				m.Ports = appendNew(m.Ports, uint16(cmp.Or(port.TargetPort.IntVal, port.Port)))
+			}
+		}
+	}
+	slices.Sort(m.Ports)
+	slices.Sort(m.PortNames)
+	return m
+}

@@ -1,0 +1,253 @@
+// Package webhook injects the sidecar into pods, and warns about bad settings. It never refuses a request.
+package webhook
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/internal/podconfig"
+)
+
+const (
+	volumeName       = "lull"
+	sidecarCommand   = "/lull-sidecar"
+	defaultContainer = "kubectl.kubernetes.io/default-container"
+	apiTokenPath     = "/var/run/secrets/kubernetes.io/serviceaccount"
+	// imageUser is the image's own user.
+	imageUser = 65532
+)
+
+// Sidecar is the chart's description of the injected container.
+type Sidecar struct {
+	Image       string            `json:"image"`
+	PullPolicy  corev1.PullPolicy `json:"pullPolicy"`
+	PullSecrets []string          `json:"pullSecrets"`
+	// Resources are for the socket meter, and ProxyResources for the http meter.
+	Resources      corev1.ResourceRequirements `json:"resources"`
+	ProxyResources corev1.ResourceRequirements `json:"proxyResources"`
+	// PreStopSeconds covers the time in which a terminating pod still gets connections. Zero adds no hook.
+	PreStopSeconds int64 `json:"preStopSeconds"`
+}
+
+// injection is all that is known about a pod's surroundings.
+type injection struct {
+	Sidecar  Sidecar
+	NEGs     bool
+	Target   api.Ref
+	Settings settings.Settings
+	// Controller holds the annotations api.ControllerCA and api.ControllerAddress, once they are known.
+	Controller map[string]string
+	// The rest are those of the pod's namespace.
+	Services    []corev1.Service
+	LimitRanges []corev1.LimitRange
+	Quotas      []corev1.ResourceQuota
+}
+
+// inject returns the pod as it should be created, and leaves its argument alone. A pod that cannot take
+// the sidecar gets only annotations that say so.
+func inject(pod *corev1.Pod, in injection) *corev1.Pod {
+	changed := pod.DeepCopy()
+	if err := addSidecar(changed, in); err != nil {
+		changed = pod.DeepCopy()
+		delete(changed.Labels, api.Injected)
+		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Skipped, err.Error())
+	}
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Target, in.Target.Target())
+	return changed
+}
+
+func addSidecar(pod *corev1.Pod, in injection) error {
+	if given := existingConfig(pod); given != nil {
+		// Another webhook may have added containers or gates since.
+		var earlier podconfig.Config
+		if err := json.Unmarshal([]byte(given.Value), &earlier); err != nil {
+			return fmt.Errorf("it already has a container named %s; remove that from the pod template", api.SidecarContainer)
+		}
+		given.Value = describe(pod, in, earlier.Proxies)
+		annotate(pod, in)
+		return nil
+	}
+	var proxies []podconfig.Proxy
+	if in.Settings.Meter == settings.HTTPMeter {
+		proxies = planProxies(pod, in.Services)
+	}
+	if err := obstacle(pod, len(proxies)); err != nil {
+		return err
+	}
+	wanted := in.Sidecar.Resources
+	if len(proxies) > 0 {
+		wanted = in.Sidecar.ProxyResources
+	}
+	resources, err := fitResources(wanted, pod, in.LimitRanges, in.Quotas)
+	if err != nil {
+		return err
+	}
+
+	sidecar := sidecarContainer(pod, in.Sidecar, describe(pod, in, proxies))
+	sidecar.Resources, sidecar.Ports = resources, movePorts(pod, proxies)
+	for i := range pod.Spec.Containers {
+		addPreStop(pod, &pod.Spec.Containers[i], in.Sidecar.PreStopSeconds)
+	}
+	if len(proxies) > 0 {
+		addPreStop(pod, &sidecar, in.Sidecar.PreStopSeconds)
+	}
+	// Last, because the kubelet starts containers in order and the app must not wait.
+	pod.Spec.Containers = append(pod.Spec.Containers, sidecar)
+	pod.Spec.Volumes = append(pod.Spec.Volumes, sidecarVolume())
+	for _, name := range in.Sidecar.PullSecrets {
+		pod.Spec.ImagePullSecrets = appendNew(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	if in.NEGs && in.Settings.NEGReadinessGate {
+		pod.Spec.ReadinessGates = appendNew(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: api.NEGReadinessGate})
+	}
+	annotate(pod, in)
+	return nil
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+// existingConfig returns the configuration of a sidecar that the pod already has.
+func existingConfig(pod *corev1.Pod) *corev1.EnvVar {
+	for _, container := range pod.Spec.Containers {
+		for i := range container.Env {
+			if container.Name == api.SidecarContainer && container.Env[i].Name == podconfig.EnvConfig {
+				return &container.Env[i]
+			}
+		}
+	}
+	return nil
+}
+
+// obstacle says why the sidecar cannot run in the pod.
+func obstacle(pod *corev1.Pod, proxies int) error {
+	spec := &pod.Spec
+	switch arch := spec.NodeSelector[corev1.LabelArchStable]; {
+	case len(spec.Containers) == 0:
+		return errors.New("it has no container")
+	case spec.HostNetwork:
+		return errors.New("it uses the host's network, where its traffic cannot be told from the node's")
+	case spec.OS != nil && spec.OS.Name == corev1.Windows, spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows):
+		return errors.New("it runs on Windows, and the sidecar needs Linux")
+	case arch != "" && arch != "amd64" && arch != "arm64":
+		return fmt.Errorf("it runs on %s, and the sidecar is built for amd64 and arm64", arch)
+	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == volumeName }):
+		return fmt.Errorf("it has a volume named %s; rename that", volumeName)
+	}
+	last := int32(podconfig.FirstProxyPort + proxies - 1)
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		if container.Name == api.SidecarContainer {
+			return fmt.Errorf("it has a container named %s; rename that", api.SidecarContainer)
+		}
+		for _, port := range container.Ports {
+			if isTCP(port.Protocol) && port.ContainerPort >= podconfig.PeerPort && port.ContainerPort <= last {
+				return fmt.Errorf("its container %s uses port %d, and the sidecar needs %d to %d; move that port",
+					container.Name, port.ContainerPort, podconfig.PeerPort, last)
+			}
+		}
+	}
+	return nil
+}
+
+func isTCP(protocol corev1.Protocol) bool { return protocol == "" || protocol == corev1.ProtocolTCP }
+
+func annotate(pod *corev1.Pod, in injection) {
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, api.Injected, "true")
+	shown := map[string]string{"idle-after": "15m", "meter": string(in.Settings.Meter)}
+	maps.Copy(shown, in.Settings.Given)
+	encoded, _ := json.Marshal(shown) // a map of strings cannot fail
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, api.Settings, string(encoded))
+	delete(pod.Annotations, api.Skipped)
+	if pod.Annotations[defaultContainer] == "" {
+		pod.Annotations[defaultContainer] = pod.Spec.Containers[0].Name
+	}
+	for _, key := range []string{api.ControllerCA, api.ControllerAddress} {
+		if value := in.Controller[key]; value != "" {
+			pod.Annotations[key] = value
+		}
+	}
+}
+
+// addPreStop leaves the app at least a second of its grace period.
+func addPreStop(pod *corev1.Pod, container *corev1.Container, seconds int64) {
+	if grace := pod.Spec.TerminationGracePeriodSeconds; seconds == 0 || grace != nil && *grace <= seconds {
+		return
+	}
+	if container.Lifecycle == nil {
+		container.Lifecycle = &corev1.Lifecycle{}
+	}
+	if container.Lifecycle.PreStop == nil {
+		container.Lifecycle.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
+	}
+}
+
+func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Container {
+	// No UID is named, so the pod's own or OpenShift's applies, and else the image's.
+	security := &corev1.SecurityContext{
+		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+	if inherited := pod.Spec.SecurityContext; inherited != nil && inherited.RunAsUser != nil && *inherited.RunAsUser == 0 {
+		security.RunAsUser = new(int64(imageUser))
+	}
+	fromField := func(name, path string) corev1.EnvVar {
+		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
+	}
+	return corev1.Container{
+		Name: api.SidecarContainer, Image: chart.Image, ImagePullPolicy: chart.PullPolicy, Command: []string{sidecarCommand},
+		Env: []corev1.EnvVar{
+			{Name: podconfig.EnvConfig, Value: config},
+			fromField(podconfig.EnvPodName, "metadata.name"),
+			fromField(podconfig.EnvPodUID, "metadata.uid"),
+			fromField(podconfig.EnvNamespace, "metadata.namespace"),
+			fromField(podconfig.EnvPodIPs, "status.podIPs"),
+			fromField(podconfig.EnvHostIPs, "status.hostIPs"),
+		},
+		ReadinessProbe: &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(podconfig.ReadyPort)}},
+			PeriodSeconds: 1, FailureThreshold: 1,
+		},
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: volumeName, MountPath: podconfig.MountPath, ReadOnly: true},
+			// Taking this path keeps Kubernetes from mounting the app's API token in the sidecar.
+			{Name: volumeName, MountPath: apiTokenPath, ReadOnly: true},
+		},
+		SecurityContext: security,
+	}
+}
+
+func sidecarVolume() corev1.Volume {
+	mirror := func(file, annotation string) corev1.DownwardAPIVolumeFile {
+		return corev1.DownwardAPIVolumeFile{Path: file, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + annotation + "']"}}
+	}
+	return corev1.Volume{Name: volumeName, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+		DefaultMode: new(int32(0o444)), // the sidecar's UID is not known here
+		Sources: []corev1.VolumeProjection{
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: api.TokenAudience, Path: podconfig.TokenFile, ExpirationSeconds: new(int64(3600))}},
+			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
+				mirror(podconfig.CAFile, api.ControllerCA), mirror(podconfig.ControllerFile, api.ControllerAddress),
+			}}},
+		},
+	}}}
+}
+
+// envJSON escapes "$", which the kubelet would otherwise expand in a probe's path or header.
+func envJSON(config podconfig.Config) string {
+	encoded, _ := json.Marshal(config) // plain data cannot fail
+	return strings.ReplaceAll(string(encoded), "$", `\u0024`)
+}

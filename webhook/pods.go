@@ -1,0 +1,87 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+)
+
+var admissions = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "lull_webhook_pods_total", Help: "Pods admitted, by result: injected, skipped, unmanaged or error.",
+}, []string{"result"})
+
+func init() { metrics.Registry.MustRegister(admissions) }
+
+// injector handles the creation of pods.
+type injector struct {
+	config Config
+	lookup lookup
+}
+
+// Handle admits the pod whatever happens: one without the sidecar only keeps its workload awake.
+func (h injector) Handle(ctx context.Context, request admission.Request) admission.Response {
+	response, result, err := h.patch(ctx, request)
+	if err != nil {
+		h.config.Log.Warn("Admitting a pod without the sidecar", zap.String("namespace", request.Namespace), zap.Error(err))
+		response, result = admission.Allowed("").WithWarnings("Lull added no sidecar: "+err.Error()), "error"
+	}
+	if request.DryRun == nil || !*request.DryRun {
+		admissions.WithLabelValues(result).Inc()
+	}
+	return response
+}
+
+func (h injector) patch(ctx context.Context, request admission.Request) (response admission.Response, result string, err error) {
+	pod := &corev1.Pod{}
+	if err := json.Unmarshal(request.Object.Raw, pod); err != nil {
+		return response, "", fmt.Errorf("decode the pod: %w", err)
+	}
+	in, managed, err := h.gather(ctx, request.Namespace, pod)
+	if err != nil || !managed {
+		return admission.Allowed(""), "unmanaged", err
+	}
+	changed := inject(pod, in)
+
+	// Both sides go through the same struct, so the patch leaves alone the fields that it does not know.
+	before, err := json.Marshal(pod)
+	if err != nil {
+		return response, "", fmt.Errorf("encode the pod: %w", err)
+	}
+	after, err := json.Marshal(changed)
+	if err != nil {
+		return response, "", fmt.Errorf("encode the injected pod: %w", err)
+	}
+	response = admission.PatchResponseFromRaw(before, after)
+	if !response.Allowed {
+		return response, "", fmt.Errorf("compute the patch: %s", response.Result.Message)
+	}
+	if changed.Annotations[api.Skipped] != "" {
+		return response, "skipped", nil
+	}
+	return response, "injected", nil
+}
+
+func (h injector) gather(ctx context.Context, namespaceName string, pod *corev1.Pod) (in injection, managed bool, err error) {
+	target, workload, err := h.lookup.workload(ctx, namespaceName, pod)
+	if err != nil || workload == nil || api.OptedOut(workload.Labels, workload.Annotations) {
+		return in, false, err
+	}
+	namespace, err := h.lookup.namespace(ctx, namespaceName)
+	if err != nil || !api.NamespaceEnabled(namespace.Labels) {
+		return in, false, err
+	}
+	in = injection{Sidecar: h.config.Sidecar, NEGs: h.config.NEGs, Target: target}
+	// A bad setting is the controller's to report. The pod gets its sidecar, so that a fix needs no restart.
+	in.Settings, _ = settings.Resolve(h.config.Defaults, namespace.Annotations, workload.Annotations)
+	err = h.lookup.surroundings(ctx, &in, h.config.Namespace)
+	return in, true, err
+}

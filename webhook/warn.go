@@ -1,0 +1,117 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+)
+
+// warner tells whoever applies a workload or a Namespace about settings that will not do what they expect.
+type warner struct {
+	config Config
+	lookup lookup
+}
+
+// configured is the part of a workload or Namespace where people write settings, rightly or wrongly.
+type configured struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Template struct {
+			Metadata metav1.ObjectMeta `json:"metadata"`
+		} `json:"template"`
+	} `json:"spec"`
+}
+
+func (h warner) Handle(ctx context.Context, request admission.Request) admission.Response {
+	var object configured
+	// A custom kind may have another shape under spec. The metadata is decoded all the same.
+	_ = json.Unmarshal(request.Object.Raw, &object)
+	if request.Kind.Group == "" && request.Kind.Kind == namespaceKind.Kind {
+		return admission.Allowed("").WithWarnings(namespaceWarnings(h.config, object.Metadata)...)
+	}
+	var namespace *metav1.ObjectMeta
+	if found, err := h.lookup.namespace(ctx, request.Namespace); err == nil {
+		namespace = &found.ObjectMeta
+	}
+	return admission.Allowed("").WithWarnings(workloadWarnings(h.config, namespace, object)...)
+}
+
+func namespaceWarnings(config Config, namespace metav1.ObjectMeta) []string {
+	_, problems := settings.Resolve(config.Defaults, namespace.Annotations, nil)
+	warnings := append(describeProblems(problems, settings.FromNamespace), labelWarnings(namespace.Labels)...)
+	_, labelled := namespace.Labels[api.Enabled]
+	if _, annotated := namespace.Annotations[api.Enabled]; annotated && !labelled {
+		warnings = append(warnings, fmt.Sprintf("%s has no effect as an annotation of a Namespace: make it a label", api.Enabled))
+	}
+	if api.NamespaceEnabled(namespace.Labels) && (namespace.Name == metav1.NamespaceSystem || namespace.Name == config.Namespace) {
+		warnings = append(warnings, "Lull injects no sidecar in "+namespace.Name+", so nothing sleeps there")
+	}
+	return warnings
+}
+
+// workloadWarnings takes nil for a Namespace that could not be read.
+func workloadWarnings(config Config, namespace *metav1.ObjectMeta, workload configured) []string {
+	own, template := workload.Metadata, workload.Spec.Template.Metadata
+	var inherited map[string]string
+	if namespace != nil {
+		inherited = namespace.Annotations
+	}
+	resolved, problems := settings.Resolve(config.Defaults, inherited, own.Annotations)
+	warnings := append(describeProblems(problems, settings.FromWorkload), labelWarnings(own.Labels)...)
+
+	misplaced := settingKeys(template.Annotations)
+	if api.OptedOut(template.Labels, template.Annotations) && !api.OptedOut(own.Labels, own.Annotations) {
+		misplaced = append(misplaced, api.Enabled)
+	}
+	for _, key := range misplaced {
+		if _, repeated := own.Annotations[key]; !repeated {
+			warnings = append(warnings, key+" has no effect on the pod template: move it to the workload's own metadata")
+		}
+	}
+	if namespace != nil && !api.NamespaceEnabled(namespace.Labels) && (api.NamespaceEnabled(own.Labels) || api.NamespaceEnabled(own.Annotations)) {
+		warnings = append(warnings, fmt.Sprintf("Lull is off in this namespace: run kubectl label namespace %s %s=true", namespace.Name, api.Enabled))
+	}
+	if resolved.NEGReadinessGate && !config.NEGs {
+		warnings = append(warnings, api.Prefix+"neg-readiness-gate has no effect until the chart's neg.enabled is true")
+	}
+	return warnings
+}
+
+// describeProblems keeps those that this object causes. min-scale can be put wrong by another's max-scale.
+func describeProblems(problems []settings.Problem, source settings.Source) []string {
+	var warnings []string
+	for _, problem := range problems {
+		if problem.Source == source || problem.Name == "min-scale" {
+			warnings = append(warnings, problem.String())
+		}
+	}
+	return warnings
+}
+
+func labelWarnings(labels map[string]string) []string {
+	var warnings []string
+	if value, set := labels[api.Enabled]; set {
+		if _, ok := api.ParseBool(value); !ok {
+			warnings = append(warnings, fmt.Sprintf(`the label %s is %q: use "true" or "false"`, api.Enabled, value))
+		}
+	}
+	for _, key := range settingKeys(labels) {
+		warnings = append(warnings, key+" has no effect as a label: make it an annotation")
+	}
+	return warnings
+}
+
+func settingKeys(pairs map[string]string) []string {
+	names := settings.Names()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(pairs)), func(key string) bool {
+		return !slices.ContainsFunc(names, func(name string) bool { return key == api.Prefix+name })
+	})
+}
