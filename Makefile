@@ -82,7 +82,7 @@ e2e-all: $(built) ## Run every end-to-end test, in fresh labs side by side
 down: ## Remove the lab LAB=name
 	$(lab) down
 
-demo: $(if $(CONTEXT),,$(if $(filter 0,$(BUILD)),,image app-image)) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
+demo: $(if $(CONTEXT),,$(filter image,$(built))) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
 	test/demo/demo.sh
 
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab

@@ -1,0 +1,131 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/test/harness"
+)
+
+func TestPodsStartWhileTheWebhookIsDown(t *testing.T) {
+	e := harness.Serial(t)
+	start := e.StopLull(harness.Webhook)
+	web := e.Deploy("web")
+	if harness.HasSidecar(web.Pods()[0]) {
+		t.Fatal("the pod was injected, so the webhook was not down")
+	}
+	replicas := web.RecordReplicas()
+	load := e.StartLoad(harness.LoadSpec{URL: web.URL("/"), Every: 200 * time.Millisecond})
+	start()
+	web.WaitEvent(api.ReasonSidecarMissing)
+	web.StaysAwake(harness.SleepTime)
+	load.StopClean()
+	if history := replicas(); !slices.Equal(history, []int32{1}) {
+		t.Errorf("replicas went %v", history)
+	}
+}
+
+func TestControllerOutageStrandsNothing(t *testing.T) {
+	e := harness.Serial(t)
+	leaving := e.NewNamespace()
+	sleeping, optedOut := e.Deploy("sleeping", harness.NoWait), leaving.Deploy("opted-out", harness.NoWait)
+	sleeping.WaitAsleep()
+	optedOut.WaitAsleep()
+
+	start := e.StopLull(harness.Controller)
+	leaving.SetEnabled(false)
+	newcomer := e.Deploy("newcomer")
+	if !harness.HasSidecar(newcomer.Pods()[0]) {
+		t.Error("a pod that started while the controller was down has no sidecar")
+	}
+	newcomer.Get("/")
+	start()
+
+	waitActivators(e, harness.Patience, sleeping)
+	if n := sleeping.Replicas(); n != 0 {
+		t.Errorf("the restart took a sleeping workload to %d replicas", n)
+	}
+	sleeping.Get("/")
+	wantReleased(leaving, optedOut, 1)
+	newcomer.WaitAsleep()
+}
+
+func TestDeadActivatorsLeaveTheSlices(t *testing.T) {
+	e := harness.Serial(t)
+	t.Cleanup(e.WaitLull)
+	var all []*harness.Workload
+	for _, name := range []string{"a", "b", "c", "d"} {
+		all = append(all, e.Deploy(name, harness.NoWait))
+	}
+	for _, w := range all {
+		w.WaitAsleep()
+	}
+
+	// The leader is the harder case, since it writes the slices. Its pod goes too, or it would come back at the same address.
+	leader := e.Leader()
+	e.Kill(leader, "")
+	killed := time.Now()
+	e.Must(e.Client.Delete(e.Ctx, &leader, client.GracePeriodSeconds(0)))
+	waitActivators(e, 30*time.Second, all...)
+	t.Logf("the slices were right %s after the kill", time.Since(killed).Round(100*time.Millisecond))
+	all[0].Get("/")
+	all[1].Get("/")
+
+	e.WaitLull()
+	for _, pod := range e.LullPods(harness.Controller) {
+		e.Must(e.Client.Delete(e.Ctx, &pod))
+	}
+	e.WaitLull()
+	waitActivators(e, 30*time.Second, all[2:]...)
+	all[2].Get("/")
+	all[3].Get("/")
+}
+
+// waitActivators waits until the workloads' Services route to the controller's ready pods, and to no other.
+func waitActivators(e *harness.Env, limit time.Duration, workloads ...*harness.Workload) {
+	e.T.Helper()
+	for _, w := range workloads {
+		e.Within(limit, "the slice of "+w.Name+" to list the controller's pods", func() error {
+			var want, got []string
+			for _, pod := range e.LullPods(harness.Controller) {
+				if harness.PodReady(pod) {
+					want = append(want, pod.Status.PodIP)
+				}
+			}
+			for _, slice := range w.ActivatorSlices() {
+				for _, endpoint := range slice.Endpoints {
+					if ready := endpoint.Conditions.Ready; ready == nil || *ready {
+						got = append(got, endpoint.Addresses[0])
+					}
+				}
+			}
+			slices.Sort(want)
+			slices.Sort(got)
+			return harness.Expect(len(want) > 0 && slices.Equal(got, want), "it lists %v, and they are %v", got, want)
+		})
+	}
+	// kube-proxy follows within a second, and nothing tells when. It picks an endpoint at random, so a run of
+	// connections shows that no dead one is left.
+	for _, w := range workloads {
+		e.Eventually("Service "+w.Name+" to reach only live activators", func() error { return connectTimes(w.Addr("http"), 15) })
+	}
+}
+
+// connectTimes sends nothing, so it wakes nothing.
+func connectTimes(address string, n int) error {
+	for range n {
+		conn, err := net.DialTimeout("tcp", address, time.Second)
+		if err != nil {
+			return err
+		}
+		_ = conn.Close()
+	}
+	return nil
+}
