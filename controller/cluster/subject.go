@@ -1,0 +1,153 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/wire"
+)
+
+// Subject is a workload with the objects around it.
+type Subject struct {
+	*Managed
+	Pods     []*corev1.Pod
+	Services []*corev1.Service
+	HPA      *autoscalingv2.HorizontalPodAutoscaler
+	// Dependents are the workloads whose depends-on names this one.
+	Dependents []*Workload
+}
+
+// Subject reads the objects around a workload.
+func (v *View) Subject(ctx context.Context, m *Managed) (s *Subject, err error) {
+	s = &Subject{Managed: m}
+	if s.Pods, err = v.Pods(ctx, m.Workload); err != nil {
+		return nil, err
+	}
+	if s.Services, err = v.Services(ctx, m.Workload, s.Pods); err != nil {
+		return nil, err
+	}
+	if s.HPA, err = v.HPA(ctx, m.Ref); err != nil {
+		return nil, err
+	}
+	s.Dependents, err = v.dependents(ctx, m)
+	return s, err
+}
+
+// HPA returns the HorizontalPodAutoscaler of the workload, or nil.
+func (v *View) HPA(ctx context.Context, ref api.Ref) (*autoscalingv2.HorizontalPodAutoscaler, error) {
+	var list autoscalingv2.HorizontalPodAutoscalerList
+	if err := v.Cache.List(ctx, &list, client.InNamespace(ref.Namespace), client.MatchingFields{byTarget: ref.Target()}, shared); err != nil {
+		return nil, fmt.Errorf("list the HPAs of %s: %w", ref, err)
+	}
+	var first *autoscalingv2.HorizontalPodAutoscaler
+	for _, hpa := range pointers(list.Items) {
+		if first == nil || hpa.Name < first.Name {
+			first = hpa
+		}
+	}
+	return first, nil
+}
+
+// WakeServices are the Services through which the activator stands in for the workload.
+func (s *Subject) WakeServices() []*corev1.Service {
+	return slices.DeleteFunc(slices.Clone(s.Services), func(service *corev1.Service) bool {
+		return slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone ||
+			!slices.ContainsFunc(service.Spec.Ports, IsTCP)
+	})
+}
+
+// HealthChecks are the requests that the workload's settings ignore.
+func (m *Managed) HealthChecks() healthcheck.Rules {
+	return healthcheck.Rules{Paths: m.Settings.IgnorePaths, Agents: m.Settings.IgnoreAgents}
+}
+
+// Metering says what the workload's sidecars should count.
+func (v *View) Metering(ctx context.Context, ref api.Ref) (wire.Metering, error) {
+	m, err := v.Managed(ctx, ref)
+	if err != nil {
+		return wire.Metering{}, err
+	}
+	s, err := v.Subject(ctx, m)
+	if err != nil {
+		return wire.Metering{}, err
+	}
+	return v.MeteringOf(ctx, s)
+}
+
+// MeteringOf is Metering, for a workload that has been read.
+func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error) {
+	set := &s.Settings
+	metering := wire.Metering{
+		IgnorePorts: set.IgnorePorts, IgnorePortNames: set.IgnorePortNames, IgnoreFrom: slices.Clone(set.IgnoreCIDRs),
+		HealthChecks: s.HealthChecks(), Connections: set.KeepAwakeConnections, Outbound: set.KeepAwakeOutbound,
+		Load: set.MaxScale > 0 && s.HPA == nil,
+	}
+	metering.Interval = sampleInterval(set.IdleAfter, metering.Load)
+	declared := Ports(&s.Template.Spec)
+	for _, service := range s.Services {
+		for _, port := range service.Spec.Ports {
+			if !IsTCP(port) || IgnoresPort(set, port, declared) {
+				continue
+			}
+			if port.TargetPort.Type == intstr.String {
+				metering.PortNames = append(metering.PortNames, port.TargetPort.StrVal)
+			} else if number, ok := TargetPort(port, nil); ok {
+				metering.Ports = append(metering.Ports, uint16(number))
+			}
+		}
+	}
+	slices.Sort(metering.Ports)
+	slices.Sort(metering.PortNames)
+	metering.Ports, metering.PortNames = slices.Compact(metering.Ports), slices.Compact(metering.PortNames)
+	for _, namespace := range set.IgnoreNamespaces {
+		if namespace == v.Namespace {
+			continue // the activator's connections are real clients'
+		}
+		pods, err := v.listPods(ctx, client.InNamespace(namespace))
+		if err != nil {
+			return wire.Metering{}, err
+		}
+		for _, pod := range pods {
+			for _, text := range ownAddresses(pod) {
+				if addr, err := netip.ParseAddr(text); err == nil {
+					metering.IgnoreFrom = append(metering.IgnoreFrom, netip.PrefixFrom(addr, addr.BitLen()))
+				}
+			}
+		}
+	}
+	return metering, nil
+}
+
+// sampleInterval is long where that costs nothing: the last check before sleep asks for a fresh sample anyway.
+func sampleInterval(idleAfter time.Duration, load bool) time.Duration {
+	const shortest, longest = time.Second, 10 * time.Second
+	switch {
+	case load:
+		return shortest
+	case idleAfter == 0:
+		return longest
+	}
+	return min(max(idleAfter/5, shortest), longest)
+}
+
+// IgnoresSource reports whether ignore-from covers the address.
+func (v *View) IgnoresSource(ctx context.Context, m *Managed, addr netip.Addr) bool {
+	if slices.ContainsFunc(m.Settings.IgnoreCIDRs, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+		return true
+	}
+	if len(m.Settings.IgnoreNamespaces) == 0 {
+		return false
+	}
+	pod := v.PodByIP(ctx, addr)
+	return pod != nil && slices.Contains(m.Settings.IgnoreNamespaces, pod.Namespace)
+}

@@ -1,0 +1,115 @@
+package cluster
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"lull.dev/lull/api"
+)
+
+// Trim is the cache's transform: it drops what the controller never reads. A trimmed object can be patched,
+// but an update would write the gaps back.
+func Trim(cached any) (any, error) {
+	object, ok := cached.(metav1.Object)
+	if !ok {
+		return cached, nil
+	}
+	object.SetManagedFields(nil)
+	switch o := cached.(type) {
+	case *corev1.Pod:
+		trimPod(o)
+	case *appsv1.Deployment:
+		trimTemplate(&o.Spec.Template)
+		o.Spec.Strategy = appsv1.DeploymentStrategy{}
+		o.Status.Conditions = slices.Clone(slices.DeleteFunc(o.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
+			return c.Type != appsv1.DeploymentReplicaFailure
+		}))
+	case *appsv1.StatefulSet:
+		trimTemplate(&o.Spec.Template)
+		o.Spec.VolumeClaimTemplates, o.Status = nil, appsv1.StatefulSetStatus{}
+	case *autoscalingv2.HorizontalPodAutoscaler:
+		o.Spec.Metrics, o.Spec.Behavior, o.Status = nil, nil, autoscalingv2.HorizontalPodAutoscalerStatus{}
+	case *corev1.Node:
+		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses}
+	case *discoveryv1.EndpointSlice:
+		if strings.HasSuffix(o.Labels[discoveryv1.LabelManagedBy], ".lull.dev") {
+			return cached, nil
+		}
+	case *corev1.Service, *corev1.Namespace:
+	default:
+		return cached, nil
+	}
+	object.SetAnnotations(trimAnnotations(object.GetAnnotations()))
+	return cached, nil
+}
+
+// keptAnnotations are parts of the keys that something in the controller reads.
+var keptAnnotations = []string{
+	api.Prefix, "idling.alpha.openshift.io/", "cloud.google.com/neg", "istio.io/", "linkerd.io/",
+	corev1.PodDeletionCost, "keda.sh/",
+}
+
+func trimAnnotations(all map[string]string) map[string]string {
+	var kept map[string]string
+	for key, value := range all {
+		lower := strings.ToLower(key)
+		if slices.ContainsFunc(keptAnnotations, func(part string) bool { return strings.Contains(lower, part) }) {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[key] = value
+		}
+	}
+	return kept
+}
+
+func trimTemplate(template *corev1.PodTemplateSpec) {
+	template.Annotations, template.Spec = trimAnnotations(template.Annotations), trimPodSpec(template.Spec)
+}
+
+func trimPodSpec(spec corev1.PodSpec) corev1.PodSpec {
+	return corev1.PodSpec{
+		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, ReadinessGates: spec.ReadinessGates,
+		Containers: trimContainers(spec.Containers), InitContainers: trimContainers(spec.InitContainers),
+	}
+}
+
+func trimContainers(containers []corev1.Container) []corev1.Container {
+	for i, c := range containers {
+		containers[i] = corev1.Container{Name: c.Name, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
+		if c.Name != api.SidecarContainer {
+			containers[i].Resources.Requests = c.Resources.Requests
+		}
+	}
+	return containers
+}
+
+func trimPod(pod *corev1.Pod) {
+	pod.Spec = trimPodSpec(pod.Spec)
+	if _, has := pod.Annotations[api.Settings]; has {
+		pod.Annotations = maps.Clone(pod.Annotations)
+		delete(pod.Annotations, api.Settings)
+	}
+	status := pod.Status
+	pod.Status = corev1.PodStatus{
+		Phase: status.Phase, PodIP: status.PodIP, PodIPs: status.PodIPs, HostIP: status.HostIP, StartTime: status.StartTime,
+		Conditions:        status.Conditions,
+		ContainerStatuses: trimStatuses(status.ContainerStatuses), InitContainerStatuses: trimStatuses(status.InitContainerStatuses),
+	}
+}
+
+func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	for i, s := range statuses {
+		statuses[i] = corev1.ContainerStatus{
+			Name: s.Name, Ready: s.Ready, RestartCount: s.RestartCount, State: s.State, LastTerminationState: s.LastTerminationState,
+		}
+	}
+	return statuses
+}

@@ -1,0 +1,196 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/kinds"
+)
+
+// Workload is a scalable object of any managed kind.
+type Workload struct {
+	Ref             api.Ref
+	Kind            kinds.Kind
+	UID             types.UID
+	ResourceVersion string
+	Labels          map[string]string
+	Annotations     map[string]string
+	Deleting        bool
+	// Owner is the object that controls this one, if any.
+	Owner *metav1.OwnerReference
+
+	Replicas int32
+	Selector labels.Selector
+	// Template is trimmed like a cached pod. For a kind that has none, it holds the selector's labels.
+	Template corev1.PodTemplateSpec
+	// LosesVolumes says that scaling down would delete volume claims.
+	LosesVolumes bool
+	// Failure says why pods cannot be created, as under a full quota.
+	Failure string
+}
+
+// Idled reports whether the workload carries the mark of a sleep, whatever its replicas.
+func (w *Workload) Idled() bool { return w.Annotations[api.IdledAt] != "" }
+
+// Asleep reports whether it was Lull that scaled the workload to zero.
+func (w *Workload) Asleep() bool { return w.Replicas == 0 && w.Idled() }
+
+// PreviousScale is the replica count before the sleep; 1 where the record is damaged.
+func (w *Workload) PreviousScale() int32 {
+	n, err := strconv.ParseInt(strings.TrimSpace(w.Annotations[api.PreviousScale]), 10, 32)
+	if err != nil || n < 1 {
+		return 1
+	}
+	return int32(n)
+}
+
+// Reference is what an Event recorder needs for `kubectl describe` to find the Event.
+func (w *Workload) Reference() *corev1.ObjectReference {
+	return &corev1.ObjectReference{
+		APIVersion: w.Kind.GroupVersion().String(), Kind: w.Kind.Kind,
+		Namespace: w.Ref.Namespace, Name: w.Ref.Name, UID: w.UID,
+	}
+}
+
+// Object returns an empty object of the kind. The extra kinds have no Go type.
+func Object(kind kinds.Kind) client.Object {
+	switch kind {
+	case kinds.Deployment:
+		return &appsv1.Deployment{}
+	case kinds.StatefulSet:
+		return &appsv1.StatefulSet{}
+	}
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(kind.GroupVersionKind)
+	return object
+}
+
+func objectList(kind kinds.Kind) client.ObjectList {
+	switch kind {
+	case kinds.Deployment:
+		return &appsv1.DeploymentList{}
+	case kinds.StatefulSet:
+		return &appsv1.StatefulSetList{}
+	}
+	list := &unstructured.UnstructuredList{}
+	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	return list
+}
+
+func builtIn(kind kinds.Kind) bool { return kind == kinds.Deployment || kind == kinds.StatefulSet }
+
+// Workload reads a workload from the cache. One that is gone gives a NotFound error.
+func (v *View) Workload(ctx context.Context, ref api.Ref) (*Workload, error) {
+	return v.readWorkload(ctx, v.Cache, ref)
+}
+
+// LiveWorkload reads a workload from the API server.
+func (v *View) LiveWorkload(ctx context.Context, ref api.Ref) (*Workload, error) {
+	return v.readWorkload(ctx, v.Live, ref)
+}
+
+func (v *View) readWorkload(ctx context.Context, from client.Reader, ref api.Ref) (*Workload, error) {
+	kind, known := v.Kinds.Named(ref.Kind)
+	if !known || kind.Kind != ref.Kind {
+		return nil, apierrors.NewNotFound(schema.GroupResource{Resource: ref.Kind}, ref.Name)
+	}
+	object := Object(kind)
+	if err := from.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object, shared); err != nil {
+		if apierrors.IsNotFound(err) {
+			v.scales.Delete(ref)
+		}
+		return nil, fmt.Errorf("read %s: %w", ref, err)
+	}
+	w := Convert(kind, object)
+	if builtIn(kind) {
+		return w, nil
+	}
+	return w, v.readScale(ctx, w)
+}
+
+// Workloads lists the workloads of a namespace, or of all where it is empty.
+func (v *View) Workloads(ctx context.Context, namespace string) ([]api.Ref, error) {
+	return v.findWorkloads(ctx, namespace)
+}
+
+// findWorkloads narrows the built-in kinds by an index. The extra kinds have none, and are all returned.
+func (v *View) findWorkloads(ctx context.Context, namespace string, index ...client.ListOption) ([]api.Ref, error) {
+	var refs []api.Ref
+	for _, kind := range v.Kinds.All() {
+		list, options := objectList(kind), []client.ListOption{client.InNamespace(namespace), shared}
+		if builtIn(kind) {
+			options = append(options, index...)
+		}
+		err := v.Cache.List(ctx, list, options...)
+		if err == nil {
+			err = meta.EachListItem(list, func(item runtime.Object) error {
+				object := item.(client.Object)
+				refs = append(refs, api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()})
+				return nil
+			})
+		}
+		if err != nil && !meta.IsNoMatchError(err) { // a CRD may be installed after Lull
+			return nil, fmt.Errorf("list %s: %w", kind.Resource, err)
+		}
+	}
+	return refs, nil
+}
+
+// Convert reads an object of the given kind. An extra kind's replicas and selector are left to its scale.
+func Convert(kind kinds.Kind, object client.Object) *Workload {
+	w := &Workload{
+		Ref:  api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()},
+		Kind: kind, UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
+		Labels: object.GetLabels(), Annotations: object.GetAnnotations(),
+		Deleting: object.GetDeletionTimestamp() != nil, Owner: metav1.GetControllerOf(object),
+		Selector: labels.Nothing(),
+	}
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		w.Replicas, w.Template, w.Selector = ptr.Deref(o.Spec.Replicas, 1), o.Spec.Template, selectorOf(o.Spec.Selector)
+		for _, condition := range o.Status.Conditions {
+			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+				w.Failure = condition.Message
+			}
+		}
+	case *appsv1.StatefulSet:
+		w.Replicas, w.Template, w.Selector = ptr.Deref(o.Spec.Replicas, 1), o.Spec.Template, selectorOf(o.Spec.Selector)
+		policy := o.Spec.PersistentVolumeClaimRetentionPolicy
+		w.LosesVolumes = policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
+	case *unstructured.Unstructured:
+		// By convention the pod template is here. One of another shape is as good as none.
+		if template, ok, _ := unstructured.NestedMap(o.Object, "spec", "template"); ok {
+			_ = runtime.DefaultUnstructuredConverter.FromUnstructured(template, &w.Template)
+		}
+		policy, _, _ := unstructured.NestedString(o.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")
+		w.LosesVolumes = policy == string(appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
+	}
+	return w
+}
+
+func selectorOf(from *metav1.LabelSelector) labels.Selector {
+	if from != nil && len(from.MatchExpressions) == 0 {
+		return labels.SelectorFromValidatedSet(from.MatchLabels) // the API server has validated it
+	}
+	selector, err := metav1.LabelSelectorAsSelector(from)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return selector
+}
