@@ -168,6 +168,8 @@ type Saved struct {
 // Sleep is one stretch of sleep, or of quiet under dry-run.
 type Sleep struct {
 	Since metav1.Time `json:"since"`
+	// Replicas is the number of pods that are gone.
+	Replicas int32 `json:"replicas,omitempty"`
 	// Requests are those of all the pods that are gone, without Lull's sidecars.
 	Requests corev1.ResourceList `json:"requests,omitempty"`
 	DryRun   bool                `json:"dryRun,omitempty"`

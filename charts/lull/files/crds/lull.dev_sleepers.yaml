@@ -236,6 +236,10 @@ spec:
                     properties:
                       dryRun:
                         type: boolean
+                      replicas:
+                        description: Replicas is the number of pods that are gone.
+                        format: int32
+                        type: integer
                       requests:
                         additionalProperties:
                           anyOf:
