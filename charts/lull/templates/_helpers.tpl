@@ -1,0 +1,170 @@
+{{/* Objects have fixed names: a cluster has one Lull. */}}
+
+{{- define "lull.labels" -}}
+app.kubernetes.io/name: lull
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes the part: controller, webhook or uninstall. */}}
+{{- define "lull.selector" -}}
+app.kubernetes.io/name: lull
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes the root and a name. */}}
+{{- define "lull.metadata" -}}
+{{- $root := first . -}}
+name: {{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "lull.labels" $root | nindent 2 }}
+{{- end }}
+
+{{- define "lull.clusterMetadata" -}}
+name: {{ last . }}
+labels:
+  {{- include "lull.labels" (first .) | nindent 2 }}
+{{- end }}
+
+{{- define "lull.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "lull.sidecarImage" -}}
+{{ .Values.sidecar.image | default (include "lull.image" .) }}
+{{- end }}
+
+{{- define "lull.controllerUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:lull-controller
+{{- end }}
+
+{{/* The values of the label lull.dev/enabled that turn Lull on, as a JSON list. */}}
+{{- define "lull.enabledValues" -}}
+{{- $values := list "1" -}}
+{{- range list "true" "yes" "on" "enabled" }}{{ $values = concat $values (list . (title .) (upper .)) }}{{ end -}}
+{{ toJson $values }}
+{{- end }}
+
+{{/* One name=value a line. A line break in a value becomes a separator that every list accepts. */}}
+{{- define "lull.defaults" -}}
+{{- range $name, $value := .Values.defaults }}
+{{- $separator := eq $name "awake-during" | ternary "; " ", " }}
+{{- $text := kindIs "slice" $value | ternary (join $separator $value) (toString $value) }}
+{{ $name }}={{ trim $text | replace "\n" $separator }}
+{{- end }}
+{{- end }}
+
+{{- define "lull.extraKinds" -}}
+{{- range .Values.extraKinds }}
+{{ .group }}/{{ .version }}/{{ .kind }}/{{ .resource }}
+{{- end }}
+{{- end }}
+
+{{- define "lull.sharedArgs" -}}
+- --log-level={{ .Values.logLevel }}
+- --certs-mode={{ .Values.certs.mode }}
+- --certs-lifetime={{ .Values.certs.lifetime }}
+- --certs-overlap={{ .Values.certs.overlap }}
+- --neg={{ .Values.neg.enabled }}
+{{- range include "lull.defaults" . | splitList "\n" | compact }}
+- {{ print "--default=" . | quote }}
+{{- end }}
+{{- range include "lull.extraKinds" . | splitList "\n" | compact }}
+- --extra-kind={{ . }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and the part's values. No UID is named, so that OpenShift can assign one. */}}
+{{- define "lull.podSpec" -}}
+{{- $part := last . -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+nodeSelector:
+  {{- merge (dict "kubernetes.io/os" "linux") $part.nodeSelector | toYaml | nindent 2 }}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $key, $value := pick $part "priorityClassName" "tolerations" "affinity" }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "lull.spread" -}}
+topologySpreadConstraints:
+  {{- range $key := list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ $key }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels:
+        {{- include "lull.selector" $ | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "lull.container" -}}
+image: {{ include "lull.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+env:
+  - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+  - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+  - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
+{{- end }}
+
+{{/* Both are patient: a replica that is merely busy may be holding clients' connections. */}}
+{{- define "lull.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: health}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: health}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}
+
+{{/* What the controller and the uninstall hook share. */}}
+{{- define "lull.controllerArgs" -}}
+{{ include "lull.sharedArgs" . }}
+- --paused={{ .Values.paused }}
+- --routing-grace={{ .Values.routingGrace }}
+- --activator-ports={{ .Values.controller.activatorPorts }}
+- --max-held={{ int .Values.controller.maxHeld }}
+- --pprof={{ .Values.controller.pprof }}
+- --openshift={{ .Values.openshift.enabled }}
+{{- with .Values.neg }}
+{{- if .enabled }}
+- {{ required "neg.enabled needs neg.project, the ID of the Google Cloud project" .project | print "--neg-project=" | quote }}
+- {{ print "--neg-network=" .network | quote }}
+- {{ print "--neg-subnetwork=" .subnetwork | quote }}
+- {{ print "--neg-endpoint=" .endpoint | quote }}
+- --neg-resync={{ .resync }}
+- --neg-gate-deadline={{ .gateDeadline }}
+{{- if .keySecret }}
+- --neg-key-file=/var/run/neg/key.json
+{{- end }}
+{{- end }}
+{{- end }}
+{{- with .Values.externalWorkloads }}
+{{- if .enabled }}
+- --external-workloads
+- {{ join "," .allowedCIDRs | required "externalWorkloads.enabled needs externalWorkloads.allowedCIDRs, the ranges of your VMs" | print "--external-allowed-cidrs=" | quote }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,108 @@
+{{- if .Values.admissionPolicy.enabled }}
+{{- $onWorkloads := list "lull.dev/idled-at" "lull.dev/previous-scale" "lull.dev/idled-services" "lull.dev/woken-at" "lull.dev/sleep-requested" }}
+{{- $onPods := list "lull.dev/ca" "lull.dev/controller" "controller.kubernetes.io/pod-deletion-cost" }}
+{{- $onServices := list "lull.dev/neg-status" }}
+{{- if .Values.openshift.enabled }}
+{{- $onWorkloads = concat $onWorkloads (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/previous-scale") }}
+{{- $onServices = concat $onServices (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/unidle-targets") }}
+{{- end }}
+# RBAC can only grant "patch". This narrows the controller's writes to the fields that it needs.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-controller") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {operations: [CREATE, UPDATE, DELETE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
+      - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: ["*"], resources: [services]}
+      - operations: [UPDATE]
+        apiGroups: [""]
+        apiVersions: ["*"]
+        resources: [pods, pods/status, endpoints, replicationcontrollers, replicationcontrollers/scale]
+      - operations: [UPDATE]
+        apiGroups: [apps]
+        apiVersions: ["*"]
+        resources: [deployments, deployments/scale, statefulsets, statefulsets/scale, replicasets, replicasets/scale]
+      {{- if .Values.openshift.enabled }}
+      - {operations: [UPDATE], apiGroups: [apps.openshift.io], apiVersions: ["*"], resources: [deploymentconfigs, deploymentconfigs/scale]}
+      {{- end }}
+      {{- range .Values.extraKinds }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: ["*"], resources: [{{ .resource }}, {{ .resource }}/scale]}
+      {{- end }}
+  matchConditions:
+    - name: by-the-controller
+      expression: request.userInfo.username == '{{ include "lull.controllerUser" . }}'
+  variables:
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: both
+      expression: "[variables.new, variables.old].filter(o, o != null)"
+    - name: resource
+      expression: request.resource.resource
+    - name: subresource
+      expression: request.?subResource.orValue('')
+    - name: statsService
+      expression: >-
+        variables.resource == 'services' && request.namespace == '{{ .Release.Namespace }}' &&
+        !(request.name in ['lull-controller', 'lull-webhook'])
+    # What is left is someone else's object, which the controller may only annotate.
+    - name: foreign
+      expression: variables.resource != 'endpointslices' && variables.subresource != 'scale' && !variables.statsService
+    - name: edit
+      expression: variables.foreign && request.operation == 'UPDATE'
+    - name: ownAnnotations
+      expression: |-
+        variables.resource == 'pods' ? {{ toJson $onPods }} :
+        variables.resource in ['services', 'endpoints'] ? {{ toJson $onServices }} :
+        {{ toJson $onWorkloads }}
+    - name: conditions
+      expression: variables.both.map(o, o.?status.?conditions.orValue([]).filter(c, c.type != 'lull.dev/neg-ready'))
+  validations:
+    - message: Lull may write only its own EndpointSlices
+      expression: >-
+        variables.resource != 'endpointslices' || variables.both.all(o,
+          o.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') in
+          ['activator.lull.dev', 'external.lull.dev', 'stats.lull.dev'])
+    - message: Lull's stats Services must stay inside the cluster
+      expression: >-
+        !variables.statsService || variables.new == null ||
+        variables.new.spec.type == 'ClusterIP' && !has(variables.new.spec.externalIPs)
+    - message: Lull may neither create nor delete this object
+      expression: "!variables.foreign || variables.edit"
+    - message: Lull may not scale down in a namespace that is not labelled lull.dev/enabled=true
+      expression: >-
+        variables.subresource != 'scale' ||
+        variables.new.?spec.?replicas.orValue(0) >= variables.old.?spec.?replicas.orValue(0) ||
+        dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
+    - message: Lull may change only replicas, through the scale subresource, and its own annotations
+      expression: >-
+        !variables.edit ||
+        variables.new.?spec == variables.old.?spec &&
+        variables.new.?subsets == variables.old.?subsets &&
+        variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
+        variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        variables.both.all(o, o.metadata.?annotations.orValue({}).all(key, key in variables.ownAnnotations ||
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+    - message: Lull may change only the condition lull.dev/neg-ready in a pod's status
+      expression: >-
+        variables.subresource != 'status' ||
+        variables.new.status.?phase == variables.old.status.?phase &&
+        variables.new.status.?podIP == variables.old.status.?podIP &&
+        variables.new.status.?podIPs == variables.old.status.?podIPs &&
+        variables.new.status.?containerStatuses == variables.old.status.?containerStatuses &&
+        variables.conditions[0].all(c, c in variables.conditions[1]) &&
+        variables.conditions[1].all(c, c in variables.conditions[0])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-controller") | nindent 2 }}
+spec:
+  policyName: lull-controller
+  validationActions: [Deny]
+{{- end }}

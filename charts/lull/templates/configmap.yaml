@@ -1,0 +1,13 @@
+# Owns all that Lull creates in this namespace, so that uninstalling collects it. kubectl lull reads the data.
+# The controller adds annotations with its address and CA.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "lull.metadata" (list . "lull") | nindent 2 }}
+data:
+  version: {{ .Chart.AppVersion | quote }}
+  paused: {{ .Values.paused | quote }}
+  sidecarImage: {{ include "lull.sidecarImage" . | quote }}
+  sidecarPullSecrets: {{ join "\n" .Values.sidecar.pullSecrets | quote }}
+  defaults: {{ include "lull.defaults" . | trim | quote }}
+  extraKinds: {{ include "lull.extraKinds" . | trim | quote }}

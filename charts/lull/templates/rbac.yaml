@@ -1,0 +1,122 @@
+{{- /* docs/security.md gives the reason for each rule, and a test holds it to this file. */}}
+{{- range $part := list "controller" "webhook" }}
+{{- $name := print "lull-" $part }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "lull.metadata" (list $ $name) | nindent 2 }}
+  {{- with and (eq $part "controller") $.Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "lull.clusterMetadata" (list $ $name) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "lull.metadata" (list $ $name) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "lull.metadata" (list $ $name) | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-tls], verbs: [get, watch, update, delete]}
+  {{- if eq $.Values.certs.mode "cert-manager" }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-issued], verbs: [get, watch]}
+  - {apiGroups: [cert-manager.io], resources: [certificates], resourceNames: [{{ $name }}], verbs: [get]}
+  {{- end }}
+  {{- if eq $part "controller" }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [patch]}
+  - {apiGroups: [""], resources: [services], verbs: [create, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
+  {{- else }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [get, list, watch]}
+  {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-controller") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get, patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [lull.dev], resources: [sleepers], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [lull], verbs: [delete]}
+  {{- range .Values.extraKinds }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch]}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}/scale], verbs: [get, patch]}
+  {{- end }}
+  {{- if or .Values.neg.enabled .Values.externalWorkloads.enabled }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if .Values.externalWorkloads.enabled }}
+  - {apiGroups: [lull.dev], resources: [externalworkloads], verbs: [get, list, watch]}
+  - {apiGroups: [lull.dev], resources: [externalworkloads/status], verbs: [patch]}
+  - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if .Values.openshift.enabled }}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [replicationcontrollers, replicationcontrollers/scale], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [replicasets, replicasets/scale], verbs: [get, patch]}
+  - {apiGroups: [apps.openshift.io], resources: [deploymentconfigs, deploymentconfigs/scale], verbs: [get, patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-webhook") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services, limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get, list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [lull]
+    verbs: [get, watch{{ if eq .Values.certs.mode "self" }}, patch{{ end }}]
+  {{- range .Values.extraKinds }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-view") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [lull.dev], resources: [sleepers, externalworkloads], verbs: [get, list, watch]}
+---
+# Not for editors: an ExternalWorkload sends a Service's traffic out of the cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-admin") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [lull.dev], resources: [externalworkloads], verbs: [create, update, patch, delete]}
+  - {apiGroups: [lull.dev], resources: [externalworkloads/status], verbs: [patch]}

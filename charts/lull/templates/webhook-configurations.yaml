@@ -1,0 +1,61 @@
+{{- /* caBundle is left out: the webhook or cert-manager writes it, and an upgrade must not take it back. */}}
+{{- define "lull.webhookMetadata" -}}
+{{ include "lull.clusterMetadata" (list . "lull") }}
+{{- if eq .Values.certs.mode "cert-manager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/lull-webhook
+{{- end }}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "lull.webhookMetadata" . | nindent 2 }}
+webhooks:
+  - name: inject.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    # The sidecar must know of containers and readiness gates that later webhooks add.
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /inject, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - {key: lull.dev/enabled, operator: In, values: {{ include "lull.enabledValues" . }}}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}}
+    matchConditions:
+      - name: may-belong-to-a-workload
+        expression: has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o, !(o.kind in ['Job', 'DaemonSet', 'Node']))
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "lull.webhookMetadata" . | nindent 2 }}
+webhooks:
+  - name: settings.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /warn, port: 443}
+    matchConditions:
+      # A wake must not wait for this webhook, and no controller reads a warning.
+      - name: not-lull-or-kubernetes
+        expression: >-
+          !(request.userInfo.username in ['{{ include "lull.controllerUser" . }}', 'system:kube-controller-manager']) &&
+          !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
+      - name: mentions-lull
+        expression: >-
+          [object.metadata.?labels, object.metadata.?annotations,
+           object.?spec.?template.?metadata.?labels, object.?spec.?template.?metadata.?annotations]
+          .exists(pairs, pairs.orValue({}).exists(key, key.lowerAscii().startsWith('lull.dev/')))
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces], scope: Cluster}
+      - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], scope: Namespaced}
+      {{- range .Values.extraKinds }}
+      - {operations: [CREATE, UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}], scope: Namespaced}
+      {{- end }}
