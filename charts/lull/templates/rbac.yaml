@@ -53,12 +53,13 @@ kind: ClusterRole
 metadata:
   {{- include "lull.clusterMetadata" (list . "lull-controller") | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, patch, delete]}
@@ -70,9 +71,6 @@ rules:
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch]}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}/scale], verbs: [get, patch]}
   {{- end }}
-  {{- if or .Values.neg.enabled .Values.externalWorkloads.enabled }}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  {{- end }}
   {{- if .Values.externalWorkloads.enabled }}
   - {apiGroups: [lull.dev], resources: [externalworkloads], verbs: [get, list, watch]}
   - {apiGroups: [lull.dev], resources: [externalworkloads/status], verbs: [patch]}
@@ -81,9 +79,11 @@ rules:
   {{- if .Values.openshift.enabled }}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [""], resources: [endpoints], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [replicationcontrollers, replicationcontrollers/scale], verbs: [get, patch]}
-  - {apiGroups: [apps], resources: [replicasets, replicasets/scale], verbs: [get, patch]}
-  - {apiGroups: [apps.openshift.io], resources: [deploymentconfigs, deploymentconfigs/scale], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [patch]}
+  - {apiGroups: [""], resources: [replicationcontrollers/scale], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [replicasets/scale], verbs: [get, patch]}
+  - {apiGroups: [apps.openshift.io], resources: [deploymentconfigs], verbs: [patch]}
+  - {apiGroups: [apps.openshift.io], resources: [deploymentconfigs/scale], verbs: [get, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -120,3 +120,19 @@ metadata:
 rules:
   - {apiGroups: [lull.dev], resources: [externalworkloads], verbs: [create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [externalworkloads/status], verbs: [patch]}
+---
+# kubectl lull reads the chart's defaults here. The ConfigMap holds nothing secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "lull.metadata" (list . "lull-public") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "lull.metadata" (list . "lull-public") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lull-public}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
