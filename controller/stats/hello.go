@@ -1,0 +1,169 @@
+package stats
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/wire"
+)
+
+// What a TokenReview says of a token that is bound to a pod.
+const (
+	extraPodName = "authentication.kubernetes.io/pod-name"
+	extraPodUID  = "authentication.kubernetes.io/pod-uid"
+	accountUser  = "system:serviceaccount:"
+)
+
+// unmanagedRetry is how soon a sidecar that was left behind learns that its workload is managed again.
+const unmanagedRetry = 5 * time.Second
+
+var (
+	errToken     = errors.New("the token is not one of a pod, for the audience " + api.TokenAudience)
+	errUnmanaged = errors.New("the workload is not managed by Lull")
+	errBusy      = errors.New("the controller is busy")
+	errNotLeader = errors.New("this replica does not lead")
+)
+
+func (h *Hub) accept(ctx context.Context, listener net.Listener, goroutines *sync.WaitGroup) {
+	config := &tls.Config{GetCertificate: h.Certificate, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true}
+	for ctx.Err() == nil {
+		raw, err := listener.Accept()
+		if err != nil { // closed as ctx ends, or out of descriptors
+			holder.Sleep(ctx, 100*time.Millisecond)
+			continue
+		}
+		remote, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
+		from := remote.Addr().Unmap()
+		if !h.gate.enter(from, time.Now()) {
+			refusals.WithLabelValues("limit").Inc()
+			_ = raw.Close()
+			continue
+		}
+		goroutines.Go(func() {
+			conn := wire.NewConn(tls.Server(raw, config))
+			stop := context.AfterFunc(ctx, conn.Close)
+			serve, err := h.greet(ctx, conn, from)
+			h.gate.greeted(from, time.Now(), err != nil && !isBlameless(err))
+			if err != nil {
+				h.refuse(conn, from, err)
+				serve = func() {}
+			}
+			// The handshake has grown this goroutine's stack, and a stream lives long.
+			goroutines.Go(func() {
+				defer h.gate.leave()
+				defer stop()
+				defer conn.Close()
+				serve()
+			})
+		})
+	}
+}
+
+func isBlameless(err error) bool {
+	return errors.Is(err, errUnmanaged) || errors.Is(err, errBusy) || errors.Is(err, errNotLeader)
+}
+
+func (h *Hub) refuse(conn *wire.Conn, from netip.Addr, err error) {
+	h.Log.Debug("refused a hello", zap.Stringer("from", from), zap.Error(err))
+	refusal, cause := wire.Refusal{Reason: err.Error()}, "hello"
+	switch {
+	case errors.Is(err, errUnmanaged):
+		refusal.RetryAfter, cause = unmanagedRetry, "unmanaged"
+	case errors.Is(err, errToken):
+		refusal.RetryAfter, cause = time.Second, "token"
+	case errors.Is(err, errBusy):
+		cause = "busy"
+	}
+	refusals.WithLabelValues(cause).Inc()
+	conn.Refuse(refusal)
+}
+
+// greet finds out who calls, and returns the function that serves them.
+func (h *Hub) greet(ctx context.Context, conn *wire.Conn, from netip.Addr) (serve func(), err error) {
+	hello, err := conn.AwaitHello(helloTimeout)
+	if err != nil {
+		return nil, err
+	}
+	if hello.Replica != "" {
+		return h.greetReplica(conn, hello)
+	}
+
+	errand, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	ref, pod, err := h.authenticate(errand, hello)
+	if err != nil {
+		return nil, err
+	}
+	if err := h.checkManaged(errand, ref); err != nil {
+		return nil, err
+	}
+	s := newStream(conn, ref, pod, hello, from)
+	conn.ReadLimit = wire.MaxReportFrame
+	key := h.workloadKey(ref)
+	welcome := wire.Welcome{Key: key, Ticket: &wire.Ticket{Workload: ref, Proof: h.ticketProof(ref, s.uid)}}
+	if err := conn.Accept(hello, welcome, key, helloTimeout); err != nil {
+		return nil, err
+	}
+	if err := h.attach(errand, s); err != nil {
+		return nil, err
+	}
+	return func() { h.serveStream(ctx, s) }, nil
+}
+
+// authenticate believes a ticket for as long as its pod exists, so sidecars can return while the API server
+// is away. Without one it believes the token alone, and nothing that the hello says of itself.
+func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *corev1.Pod, error) {
+	if t := hello.Ticket; t != nil && hmac.Equal(t.Proof, h.ticketProof(t.Workload, hello.UID)) {
+		pods, _ := h.Directory.PodsOf(ctx, t.Workload) // on an error the token decides
+		if pod := podByUID(pods, hello.UID); pod != nil {
+			return t.Workload, pod, nil
+		}
+	}
+	if hello.Token == "" {
+		return api.Ref{}, nil, errToken
+	}
+	if !h.reviews.Allow() {
+		return api.Ref{}, nil, errBusy
+	}
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: hello.Token, Audiences: []string{api.TokenAudience}}}
+	if err := h.Client.Create(ctx, review); err != nil {
+		h.Log.Debug("cannot review a token", zap.Error(err))
+		return api.Ref{}, nil, fmt.Errorf("%w: the API server did not review the token", errBusy)
+	}
+	status := review.Status
+	account, isAccount := strings.CutPrefix(status.User.Username, accountUser)
+	namespace, _, _ := strings.Cut(account, ":")
+	names, uids := status.User.Extra[extraPodName], status.User.Extra[extraPodUID]
+	if !status.Authenticated || !slices.Contains(status.Audiences, api.TokenAudience) || !isAccount || len(names) != 1 || len(uids) != 1 {
+		return api.Ref{}, nil, errToken
+	}
+	return h.Directory.Identify(ctx, namespace, names[0], uids[0])
+}
+
+// checkManaged returns errUnmanaged for a workload that is gone or has left.
+func (h *Hub) checkManaged(ctx context.Context, ref api.Ref) error {
+	m, err := h.Directory.Managed(ctx, ref)
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if err != nil || !m.Enabled || m.OptedOut {
+		return errUnmanaged
+	}
+	return nil
+}

@@ -1,0 +1,258 @@
+// Package stats is the controller's end of the stats path. Every replica takes sidecars' streams and
+// writes their Leases; what they report flows on to the leader, and its directives flow back.
+package stats
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/wire"
+)
+
+// Directory is what the Hub needs to know of the cluster. *cluster.View implements it.
+type Directory interface {
+	// Identify finds the workload of a pod that has proved its name and UID.
+	Identify(ctx context.Context, namespace, podName, podUID string) (api.Ref, *corev1.Pod, error)
+	Managed(ctx context.Context, ref api.Ref) (*cluster.Managed, error)
+	Metering(ctx context.Context, ref api.Ref) (wire.Metering, error)
+	PodsOf(ctx context.Context, ref api.Ref) ([]*corev1.Pod, error)
+}
+
+// Options are a Hub's surroundings.
+type Options struct {
+	// Client reads Leases, Services and EndpointSlices from the cache. Live reads from the API server.
+	Client    client.Client
+	Live      client.Reader
+	Directory Directory
+	Election  *leader.Election
+	// Namespace is Lull's own, and Owner owns what the Hub creates there.
+	Namespace string
+	Owner     metav1.OwnerReference
+	// Self is this replica's identity in the election.
+	Self holder.ID
+	// Addr is where to listen. Every replica uses the same port.
+	Addr        string
+	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	// Roots verify the leader's certificate.
+	Roots func() *x509.CertPool
+	Log   *zap.Logger
+	// Dial reaches the leader. It defaults to holder.DialTCP.
+	Dial holder.DialFunc
+}
+
+// Observed is a pod's latest sample.
+type Observed struct {
+	wire.Sample
+	// At is when the sample was taken, on this replica's clock. It is late by the network's usual transit time.
+	At time.Time
+}
+
+// EarlyPod is a pod whose sidecar has seen it become ready.
+type EarlyPod struct {
+	UID string
+	// Addrs are verified: they are in the pod's status, or its stream came from there.
+	Addrs []netip.Addr
+}
+
+// Hub holds what the sidecars have reported. Its methods are safe for concurrent use.
+type Hub struct {
+	Options
+	master  atomic.Pointer[[]byte] // nil until the Secret has been read
+	serving atomic.Pointer[time.Time]
+	gate    gate
+	reviews *rate.Limiter
+	// repairs has the workloads whose stats Service may be out of step.
+	repairs workqueue.TypedRateLimitingInterface[api.Ref]
+	// rekey asks for the Secret to be read again, and share for presence to be passed on.
+	rekey, share chan struct{}
+
+	mu        sync.Mutex // covers the rest, and every workload, stream and peer
+	workloads map[api.Ref]*workload
+	unshared  map[api.Ref]struct{}
+	// A replica has an uplink while it follows, and downlinks while it leads.
+	uplink            *peer
+	downlinks         map[*peer]struct{}
+	onChange, onEarly []func(api.Ref)
+}
+
+// New returns a Hub that does nothing until it is run.
+func New(options Options) *Hub {
+	if options.Dial == nil {
+		options.Dial = holder.DialTCP
+	}
+	return &Hub{
+		Options: options,
+		reviews: rate.NewLimiter(reviewRate, reviewBurst),
+		repairs: workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[api.Ref](50*time.Millisecond, time.Minute)),
+		rekey: make(chan struct{}, 1), share: make(chan struct{}, 1),
+		workloads: map[api.Ref]*workload{}, unshared: map[api.Ref]struct{}{}, downlinks: map[*peer]struct{}{},
+	}
+}
+
+// Samples returns each pod's latest sample, by UID. Only the leader hears from all. A sample stays for a
+// while after its pod has gone.
+func (h *Hub) Samples(ref api.Ref) map[string]Observed {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	w := h.workloads[ref]
+	if w == nil {
+		return nil
+	}
+	samples := make(map[string]Observed, len(w.samples))
+	for uid, r := range w.samples {
+		samples[uid] = r.Observed
+	}
+	return samples
+}
+
+// Direct sends the workload's sidecars a directive, on the leader. One that repeats the last is sent only
+// if it has a Drain, which also ends those pods' early readiness on every replica.
+func (h *Hub) Direct(ref api.Ref, directive wire.Directive) {
+	if h.Election.Standing().Leading() {
+		h.direct(ref, directive, time.Now())
+	}
+}
+
+func (h *Hub) direct(ref api.Ref, directive wire.Directive, issued time.Time) {
+	h.update(ref, func(w *workload) (news news) {
+		if len(directive.Orders.Drain) == 0 && w.directive != nil && reflect.DeepEqual(*w.directive, directive) {
+			return news
+		}
+		w.directive, w.directedAt = &directive, issued
+		for _, uid := range directive.Orders.Drain {
+			if r := w.samples[uid]; r != nil && r.addrs != nil {
+				r.addrs, news.early = nil, true
+			}
+		}
+		for _, s := range w.streams {
+			s.conn.Post(wire.Message{Directive: &directive})
+		}
+		for p := range h.downlinks {
+			p.conn.Post(wire.Message{Workload: ref, Directive: &directive})
+		}
+		return news
+	})
+}
+
+// SetHeld records how many connections this replica holds for the workload. It does not block.
+func (h *Hub) SetHeld(ref api.Ref, n int) {
+	h.update(ref, func(w *workload) news {
+		if w.held == n {
+			return news{}
+		}
+		w.held = n
+		h.shareSoon(ref)
+		return news{change: true}
+	})
+}
+
+// Held sums the workload's held connections over the replicas, on the leader.
+func (h *Hub) Held(ref api.Ref) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	w := h.workloads[ref]
+	if w == nil {
+		return 0
+	}
+	held := w.held
+	for _, presence := range w.elsewhere {
+		held += presence.Held
+	}
+	return held
+}
+
+// EarlyReady lists the workload's pods that can take connections, whatever their status says, by UID.
+func (h *Hub) EarlyReady(ref api.Ref) []EarlyPod {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	w := h.workloads[ref]
+	if w == nil {
+		return nil
+	}
+	var pods []EarlyPod
+	for _, uid := range slices.Sorted(maps.Keys(w.samples)) {
+		if r := w.samples[uid]; r.addrs != nil && time.Since(r.At) < earlyFor {
+			pods = append(pods, EarlyPod{UID: uid, Addrs: r.addrs})
+		}
+	}
+	return pods
+}
+
+// NotOwned says which foreign object has the name of the workload's stats Service, or is empty.
+func (h *Hub) NotOwned(ref api.Ref) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if w := h.workloads[ref]; w != nil {
+		return w.notOwned
+	}
+	return ""
+}
+
+// OnChange adds a function to call when a pod is first heard from, or again after a gap; when its Barrier,
+// Draining or Fault changes; for each sample while it drains; and when Held or NotOwned changes. The function
+// must not block.
+func (h *Hub) OnChange(notify func(api.Ref)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.onChange = append(h.onChange, notify)
+}
+
+// OnEarlyReady adds a function to call when EarlyReady changes. The function must not block.
+func (h *Hub) OnEarlyReady(notify func(api.Ref)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.onEarly = append(h.onEarly, notify)
+}
+
+// news says which listeners to tell.
+type news struct{ change, early bool }
+
+// update changes a workload under the lock, and tells the listeners outside it. The sweep removes a
+// workload that is left empty.
+func (h *Hub) update(ref api.Ref, change func(*workload) news) {
+	h.mu.Lock()
+	w := h.workloads[ref]
+	if w == nil {
+		w = &workload{}
+		h.workloads[ref] = w
+	}
+	news := change(w)
+	var listeners []func(api.Ref)
+	if news.change {
+		listeners = append(listeners, h.onChange...)
+	}
+	if news.early {
+		listeners = append(listeners, h.onEarly...)
+	}
+	h.mu.Unlock()
+	for _, notify := range listeners {
+		notify(ref)
+	}
+}
+
+func signal(to chan struct{}) {
+	select {
+	case to <- struct{}{}:
+	default:
+	}
+}

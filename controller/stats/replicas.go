@@ -1,0 +1,214 @@
+package stats
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+)
+
+// peer is a stream between a follower and the leader.
+type peer struct{ conn *wire.Conn }
+
+// report sends the entries, if there are any. p may then be nil.
+func (p *peer) report(ref api.Ref, entries []wire.Entry) {
+	for part := range slices.Chunk(entries, wire.MaxEntries) {
+		p.conn.Post(wire.Message{Workload: ref, Report: part})
+	}
+}
+
+// followLeader keeps a stream to whichever other replica leads.
+func (h *Hub) followLeader(ctx context.Context, port uint16) {
+	dial := holder.OverTLS(h.Dial, podconfig.ControllerName, func() (*x509.CertPool, error) { return h.Roots(), nil })
+	for ctx.Err() == nil {
+		standing := h.Election.Standing()
+		unchanged, cancel := context.WithCancel(ctx)
+		go func() {
+			defer cancel()
+			select {
+			case <-standing.Changed:
+			case <-unchanged.Done():
+			}
+		}()
+		follows := !standing.Leading() && standing.Holder != "" && standing.Holder != h.Self.String()
+		retry := holder.Backoff{Min: 25 * time.Millisecond, Max: time.Second}
+		for follows && unchanged.Err() == nil {
+			route := holder.Route{Port: port, Dial: dial, Timeout: helloTimeout, Key: h.replicaKey(), Hello: wire.Hello{Replica: h.Self.String()}}
+			began := time.Now()
+			conn, err := route.Reach(unchanged, standing.Holder)
+			if err == nil {
+				err = h.serveUplink(unchanged, conn)
+				if time.Since(began) > time.Second {
+					retry.Reset()
+				}
+			}
+			if errors.Is(err, wire.ErrSignature) {
+				signal(h.rekey)
+			}
+			h.Log.Debug("no stream to the leader", zap.String("leader", standing.Holder), zap.Error(err))
+			holder.Sleep(unchanged, retry.Next())
+		}
+		<-unchanged.Done()
+	}
+}
+
+// serveUplink starts by sending all that this replica knows, so a new leader need not wait for the next reports.
+func (h *Hub) serveUplink(ctx context.Context, conn *wire.Conn) error {
+	conn.Backlog = peerBacklog
+	p, now := &peer{conn}, time.Now()
+	h.mu.Lock()
+	h.uplink = p
+	for ref, w := range h.workloads {
+		if len(w.streams) == 0 {
+			w.directive = nil // it may have been released meanwhile; the leader sends those that stand
+		}
+		var entries []wire.Entry
+		for _, r := range w.samples {
+			entries = append(entries, r.entry(now))
+		}
+		p.report(ref, entries)
+		if w.held+len(w.streams) > 0 {
+			h.shareSoon(ref)
+		}
+	}
+	h.mu.Unlock()
+	defer h.dropPeer(p)
+
+	return holder.Listen(ctx, conn, holder.Forever, func(message wire.Message) {
+		switch {
+		case message.Forget:
+			h.forget(message.Workload)
+		case message.Directive != nil:
+			h.direct(message.Workload, message.Directive.Aged(message.Delay), time.Now().Add(-message.Delay))
+		}
+		h.hear(p, message)
+	})
+}
+
+func (h *Hub) greetReplica(conn *wire.Conn, hello wire.Hello) (serve func(), err error) {
+	if !h.Election.Standing().Leading() {
+		return nil, errNotLeader
+	}
+	conn.Backlog = peerBacklog
+	if err := conn.Accept(hello, wire.Welcome{}, h.replicaKey(), helloTimeout); err != nil {
+		signal(h.rekey) // the caller may have read a newer key
+		return nil, err
+	}
+	return func() { h.serveDownlink(conn) }, nil
+}
+
+func (h *Hub) serveDownlink(conn *wire.Conn) {
+	p, now := &peer{conn}, time.Now()
+	h.mu.Lock()
+	h.downlinks[p] = struct{}{}
+	for ref, w := range h.workloads {
+		message := wire.Message{Workload: ref, Directive: w.current(now), Presence: w.presenceFor(p)}
+		for _, r := range w.samples {
+			if r.addrs != nil {
+				message.Report = append(message.Report, r.entry(now))
+			}
+		}
+		conn.Post(message)
+	}
+	h.mu.Unlock()
+	defer h.dropPeer(p)
+	if h.Election.Standing().Leading() { // otherwise the end of the term may have missed this peer
+		_ = holder.Listen(context.Background(), conn, holder.Forever, func(message wire.Message) { h.hear(p, message) }) // the follower logs why
+	}
+}
+
+// hear takes what flows both ways between replicas.
+func (h *Hub) hear(from *peer, message wire.Message) {
+	if len(message.Report) > 0 {
+		h.take(message.Workload, message, from)
+	}
+	if message.Presence != nil {
+		h.setPresence(message.Workload, from, *message.Presence)
+	}
+}
+
+func (h *Hub) setPresence(ref api.Ref, of *peer, presence wire.Presence) {
+	h.update(ref, func(w *workload) news {
+		before := w.elsewhere[of]
+		if presence.Held == 0 && len(presence.Attached) == 0 {
+			delete(w.elsewhere, of)
+		} else if w.elsewhere == nil {
+			w.elsewhere = map[*peer]wire.Presence{of: presence}
+		} else {
+			w.elsewhere[of] = presence
+		}
+		if !slices.Equal(before.Attached, presence.Attached) {
+			if len(h.downlinks) > 1 {
+				h.shareSoon(ref)
+			}
+			w.hintAtVacancy()
+		}
+		return news{change: before.Held != presence.Held}
+	})
+}
+
+// dropPeer forgets what the peer held: a replica that has died holds nothing, and one that lives says it again.
+func (h *Hub) dropPeer(p *peer) {
+	var refs []api.Ref
+	h.mu.Lock()
+	delete(h.downlinks, p)
+	if h.uplink == p {
+		h.uplink = nil
+	}
+	for ref, w := range h.workloads {
+		if _, present := w.elsewhere[p]; present {
+			refs = append(refs, ref)
+			h.shareSoon(ref)
+		}
+	}
+	h.mu.Unlock()
+	for _, ref := range refs {
+		h.setPresence(ref, p, wire.Presence{})
+	}
+}
+
+// shareSoon needs mu. A burst of changes becomes one message.
+func (h *Hub) shareSoon(ref api.Ref) {
+	h.unshared[ref] = struct{}{}
+	signal(h.share)
+}
+
+func (h *Hub) sharePresence() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for ref := range h.unshared {
+		w := h.workloads[ref]
+		if h.uplink != nil {
+			presence := w.presenceFor(h.uplink)
+			presence.Held = w.held
+			h.uplink.conn.Post(wire.Message{Workload: ref, Presence: presence})
+		}
+		for p := range h.downlinks {
+			p.conn.Post(wire.Message{Workload: ref, Presence: w.presenceFor(p)})
+		}
+	}
+	clear(h.unshared)
+}
+
+// presenceFor lists the attached pods that this replica has not heard of from p itself.
+func (w *workload) presenceFor(p *peer) *wire.Presence {
+	var pods []string
+	for _, s := range w.streams {
+		pods = append(pods, s.pod)
+	}
+	for other, presence := range w.elsewhere {
+		if other != p {
+			pods = append(pods, presence.Attached...)
+		}
+	}
+	slices.Sort(pods)
+	return &wire.Presence{Attached: slices.Compact(pods)}
+}
