@@ -1,0 +1,36 @@
+// Command lull-sidecar runs in each managed pod. The webhook gives it all that it needs in its environment.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"lull.dev/lull/sidecar"
+)
+
+// gcPercent makes the heap's floor 1 MiB in place of 4.
+const gcPercent = 25
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+
+	env := sidecar.ReadEnvironment(os.Getenv)
+	if len(env.Pod.Proxies) == 0 {
+		// Off the data path one thread is plenty, and each further one costs memory and wake-ups.
+		runtime.GOMAXPROCS(1)
+		debug.SetGCPercent(gcPercent)
+	}
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime = zapcore.ISO8601TimeEncoder
+	log := zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), zapcore.InfoLevel))
+
+	sidecar.New(env, log).Run(ctx)
+}

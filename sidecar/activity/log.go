@@ -1,0 +1,107 @@
+// Package activity holds what both meters share: which traffic counts, and when some last did.
+package activity
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"lull.dev/lull/internal/wire"
+)
+
+const (
+	// burstGap is the silence that separates two bursts of one peer.
+	burstGap = 500 * time.Millisecond
+	// rememberedPeers is enough to follow a few periodic callers among passers-by.
+	rememberedPeers = 8
+)
+
+// Log remembers the last activity and who caused it. It is safe for concurrent use.
+type Log struct {
+	mu    sync.Mutex
+	last  time.Time
+	peer  wire.Peer
+	peers [rememberedPeers]rhythm
+}
+
+// rhythm is how often one peer comes.
+type rhythm struct {
+	addr        netip.Addr
+	port        uint16
+	began, last time.Time
+	every       time.Duration
+}
+
+// NewLog returns a log whose quiet time starts at start.
+func NewLog(start time.Time) *Log { return &Log{last: start} }
+
+// Note records activity. The last activity never moves back.
+func (l *Log) Note(at time.Time, peer wire.Peer) { l.record(at, peer, true) }
+
+// Continue records that something noted before is still going on, so that it is not taken for a new burst.
+func (l *Log) Continue(at time.Time, peer wire.Peer) { l.record(at, peer, false) }
+
+func (l *Log) record(at time.Time, peer wire.Peer, fresh bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if at.Before(l.last) {
+		return
+	}
+	r := l.rhythmOf(peer)
+	switch {
+	case r.last.IsZero():
+		r.began = at
+	case fresh && at.Sub(r.last) >= burstGap:
+		gap := at.Sub(r.began)
+		if r.every != 0 {
+			gap = (r.every + gap) / 2
+		}
+		r.began, r.every = at, gap
+	}
+	r.last = at
+	peer.Every = r.every.Round(100 * time.Millisecond)
+	l.last, l.peer = at, peer
+}
+
+// rhythmOf finds the peer's entry, or gives it the stalest one.
+func (l *Log) rhythmOf(peer wire.Peer) *rhythm {
+	stalest := &l.peers[0]
+	for i := range l.peers {
+		r := &l.peers[i]
+		if r.addr == peer.Addr && r.port == peer.Port {
+			return r
+		}
+		if r.last.Before(stalest.last) {
+			stalest = r
+		}
+	}
+	*stalest = rhythm{addr: peer.Addr, port: peer.Port}
+	return stalest
+}
+
+// Last returns the last activity. The peer's address is invalid if there was none.
+func (l *Log) Last() (time.Time, wire.Peer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last, l.peer
+}
+
+// Reading is what a meter knows beyond the Log.
+type Reading struct {
+	// Busy says that something is in progress at this moment.
+	Busy bool
+	// Doubt is the last moment at which there may have been activity that the Log lacks.
+	Doubt time.Time
+	// Connections counts the open connections that count.
+	Connections int
+	// Fault says why the meter cannot see.
+	Fault error
+}
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

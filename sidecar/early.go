@@ -1,0 +1,221 @@
+package sidecar
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/sidecar/probe"
+)
+
+const (
+	// probeLimit is how long an app that never passes is probed. The kubelet carries on alone.
+	probeLimit = 15 * time.Minute
+	// confirmEvery is the time between probes while the early release stands.
+	confirmEvery = 200 * time.Millisecond
+	// statusLag is the time from the kubelet's last probe to a ready endpoint, with room to spare: the
+	// sidecar's own probe, the pod's status and the EndpointSlice.
+	statusLag = 5 * time.Second
+)
+
+// pace is the pause between probes after the given time of failing. It adds about a hundredth to the wait.
+func pace(elapsed time.Duration) time.Duration {
+	return min(max(elapsed/100, 4*time.Millisecond), time.Second)
+}
+
+// obstacle says why the sidecar cannot know that the pod is ready, or returns "".
+func obstacle(pod *podconfig.Config) string {
+	if pod.Gated {
+		return "the pod has a readiness gate"
+	}
+	if len(pod.Containers) == 0 {
+		return "the pod's containers are not known"
+	}
+	for _, c := range pod.Containers {
+		if c.Startup != nil && !probe.Runnable(c.Startup) || c.Readiness != nil && !probe.Runnable(c.Readiness) {
+			return "container " + c.Name + " has a probe that only the kubelet can run"
+		}
+		// A sole container is the one that listens on the Service's port.
+		if unprobed(c) && len(c.Ports) == 0 && len(pod.Containers) > 1 {
+			return "container " + c.Name + " has neither a probe nor a port"
+		}
+	}
+	return ""
+}
+
+// kubeletLag bounds how long after the sidecar the kubelet finds the pod ready.
+func kubeletLag(pod *podconfig.Config) time.Duration {
+	var longest time.Duration
+	for _, c := range pod.Containers {
+		var lag time.Duration
+		for _, p := range []*podconfig.Probe{c.Startup, c.Readiness} {
+			if p != nil {
+				lag += probe.Period(p) + probe.Timeout(p)
+			}
+		}
+		longest = max(longest, lag)
+	}
+	return longest + statusLag
+}
+
+// examiner judges a pod as the kubelet would, only sooner.
+type examiner struct {
+	pod *podconfig.Config
+	// start is no earlier than any container's: the sidecar is the last.
+	start time.Time
+	// passes runs a probe once.
+	passes func(context.Context, *podconfig.Probe) bool
+	// listens reports whether the containers that have no probe are up.
+	listens  func() bool
+	setReady func(bool)
+}
+
+// run returns once the pod has been ready for long enough that the kubelet knows it too.
+func (e *examiner) run(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	began := time.Now()
+	e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Startup, began) })
+	for ctx.Err() == nil {
+		for !e.listens() && sleep(ctx, pace(time.Since(began))) {
+		}
+		e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Readiness, began) })
+		// One container may have failed again while another was awaited.
+		if ctx.Err() != nil || len(e.pod.Containers) > 1 && !e.stillReady(ctx) {
+			sleep(ctx, pace(time.Since(began)))
+			continue
+		}
+		e.setReady(true)
+		caughtUp := time.Now().Add(kubeletLag(e.pod))
+		for sleep(ctx, confirmEvery) && time.Now().Before(caughtUp) && e.stillReady(ctx) {
+		}
+		e.setReady(false)
+		if !time.Now().Before(caughtUp) {
+			return
+		}
+	}
+}
+
+func (e *examiner) eachContainer(do func(podconfig.Container)) {
+	var containers sync.WaitGroup
+	for _, c := range e.pod.Containers {
+		containers.Go(func() { do(c) })
+	}
+	containers.Wait()
+}
+
+// await returns when the probe has passed as often in a row as it must, or ctx has ended.
+func (e *examiner) await(ctx context.Context, p *podconfig.Probe, began time.Time) {
+	if p == nil {
+		return
+	}
+	if delay := time.Until(e.start.Add(time.Duration(p.InitialDelaySeconds) * time.Second)); delay > 0 {
+		sleep(ctx, delay)
+	}
+	for streak := int32(0); ctx.Err() == nil; {
+		tried := time.Now()
+		if !e.passes(ctx, p) {
+			streak = 0
+			// An app that is slow to say no gets at least as long again for its start.
+			sleep(ctx, max(pace(time.Since(began)), min(time.Since(tried), confirmEvery)))
+		} else if streak++; streak >= p.SuccessThreshold {
+			return
+		} else {
+			// A threshold asks for health that lasts, so these passes keep the kubelet's distance.
+			sleep(ctx, probe.Period(p))
+		}
+	}
+}
+
+func (e *examiner) stillReady(ctx context.Context) bool {
+	return e.listens() && !slices.ContainsFunc(e.pod.Containers, func(c podconfig.Container) bool {
+		return c.Readiness != nil && !e.passes(ctx, c.Readiness)
+	})
+}
+
+// releaseEarly tells the controller that the pod is ready, before the kubelet does.
+func (s *Sidecar) releaseEarly(ctx context.Context) {
+	if s.env.Err != nil {
+		return
+	}
+	if why := obstacle(&s.env.Pod); why != "" {
+		s.log.Info("held connections will wait for the kubelet", zap.String("reason", why))
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	listeners := listeners{podIPs: s.env.PodIPs}
+	defer listeners.close()
+	var wait listenWait
+	e := examiner{
+		pod: &s.env.Pod, start: s.start, setReady: s.setReady,
+		passes: func(ctx context.Context, p *podconfig.Probe) bool {
+			_, err := probe.Run(ctx, p, s.env.PodIPs[0])
+			return err == nil
+		},
+		listens: func() bool {
+			if s.isDirected() && len(s.scope.Load().Served) == 0 {
+				cancel() // nothing is ever held for a pod with no Service
+				return false
+			}
+			awaited, _ := s.awaitedPorts()
+			for _, c := range s.env.Pod.Containers {
+				ports := declared(c)
+				if len(s.env.Pod.Containers) == 1 {
+					ports = awaited
+				}
+				if unprobed(c) && len(listeners.among(ports)) == 0 {
+					return false
+				}
+			}
+			return wait.over(len(awaited), len(listeners.among(awaited)), time.Now())
+		},
+	}
+	e.run(ctx)
+}
+
+func (s *Sidecar) setReady(ready bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ready = ready && s.drainUntil.IsZero(); s.ready != ready {
+		s.ready = ready
+		signal(s.urgent)
+	}
+}
+
+// studyProbes learns what the spec does not tell the socket meter about a container's probes: when the
+// startup probe ends, and where the app redirects the HTTP ones. That takes one pass of each.
+func (s *Sidecar) studyProbes(ctx context.Context, c podconfig.Container) {
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	study := func(p *podconfig.Probe) {
+		wait := max(time.Until(s.start.Add(time.Duration(p.InitialDelaySeconds)*time.Second)), confirmEvery)
+		for ; sleep(ctx, wait); wait = probe.Period(p) {
+			if hops, err := probe.Run(ctx, p, s.env.PodIPs[0]); err == nil {
+				s.sockets.AddRedirects(p, hops)
+				return
+			}
+		}
+	}
+	if s.env.Err != nil {
+		return
+	}
+	var studies sync.WaitGroup
+	defer studies.Wait()
+	if p := c.Startup; p != nil && probe.Runnable(p) {
+		study(p)
+		studies.Go(func() {
+			sleep(ctx, probe.Period(p)+probe.Timeout(p))
+			s.sockets.Retire(p)
+		})
+	}
+	for _, p := range []*podconfig.Probe{c.Readiness, c.Liveness} {
+		if p != nil && (p.Kind == podconfig.ProbeHTTP || p.Kind == podconfig.ProbeHTTPS) {
+			studies.Go(func() { study(p) })
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package httpmeter
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A connection keeps a small buffer, and borrows a large one while its reads fill it.
+const (
+	smallBuffer = 4 << 10
+	largeBuffer = 128 << 10
+)
+
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// pump hands what it reads to sink, until either fails. A clean end is io.EOF.
+func pump(from *net.TCPConn, sink func([]byte) error) error {
+	small := make([]byte, smallBuffer)
+	for {
+		n, err := relay(from, small, sink)
+		if err == nil && n == smallBuffer {
+			large := largeBuffers.Get().(*[largeBuffer]byte)
+			for err == nil && n >= smallBuffer {
+				n, err = relay(from, large[:], sink)
+			}
+			largeBuffers.Put(large)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func relay(from *net.TCPConn, buffer []byte, sink func([]byte) error) (int, error) {
+	n, err := from.Read(buffer)
+	if err != nil {
+		return 0, err
+	}
+	return n, sink(buffer[:n])
+}
+
+var dialer = net.Dialer{
+	Timeout:   5 * time.Second,
+	KeepAlive: -1,
+	Control: func(_, _ string, raw syscall.RawConn) error {
+		// All of these connections have the same two addresses, so TIME_WAIT would use up the ports at 500
+		// a second. With this, a closed socket is dropped once the app has its FIN.
+		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_LINGER2, -1) })
+	},
+}
+
+func dial(app netip.AddrPort) (*net.TCPConn, error) {
+	return dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, app)
+}
+
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0)
+	_ = conn.Close()
+}
+
+func control(conn *net.TCPConn, do func(fd int)) {
+	// It fails only for a closed connection, of which there is nothing to know.
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { do(int(fd)) })
+	}
+}
+
+// queued reports whether the connection is alive and holds data that has not left yet.
+func queued(conn *net.TCPConn) (yes bool) {
+	control(conn, func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		yes = err == nil && info.State != unix.BPF_TCP_CLOSE && info.Notsent_bytes > 0
+	})
+	return yes
+}
+
+// closedFirst reports whether the app provably closed before it had any of the request. A FIN acknowledges
+// all that its sender has received, and before is what had passed by the time of the request.
+func closedFirst(upstream *net.TCPConn, cause error, before traffic) (yes bool) {
+	if !errors.Is(cause, io.EOF) {
+		return false
+	}
+	control(upstream, func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		// The SYN counts as a byte. After a reset, which a write may have taken for its own error, the
+		// read ends as if by a FIN; but only a real one adds a byte to what was received.
+		yes = err == nil && info.Bytes_acked <= before.sent+1 && info.Bytes_received == before.received+1
+	})
+	return yes
+}

@@ -1,0 +1,153 @@
+package sidecar
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/sidecar/sockdiag"
+)
+
+// The kubelet calls an app with no probe ready as soon as it runs. Connections that the activator could
+// have held would then be refused, so the sidecar keeps the pod unready until the app listens.
+const (
+	// listenLimit bounds that, for an app that never opens the port.
+	listenLimit = 2 * time.Minute
+	// stragglerLimit is how long the other ports get once one listens.
+	stragglerLimit = 5 * time.Second
+	// directiveLimit is how long a pod that declares no port waits to be told of one by the controller.
+	directiveLimit = 500 * time.Millisecond
+)
+
+func unprobed(c podconfig.Container) bool { return c.Startup == nil && c.Readiness == nil }
+
+func declared(c podconfig.Container) []uint16 {
+	ports := make([]uint16, len(c.Ports))
+	for i, port := range c.Ports {
+		ports[i] = port.Number
+	}
+	return ports
+}
+
+// awaitedPorts returns the ports for which nothing but a listener shows that the app is up. served are the
+// Services' target ports, which are known only once the sidecar is directed.
+func awaitedPorts(containers []podconfig.Container, served []uint16, directed bool) []uint16 {
+	var ports []uint16
+	noProbes := true
+	for _, c := range containers {
+		if unprobed(c) {
+			ports = append(ports, declared(c)...)
+		} else {
+			noProbes = false
+		}
+	}
+	switch {
+	case !directed && len(served) == 0:
+		return ports
+	case noProbes:
+		return served
+	}
+	return slices.DeleteFunc(ports, func(port uint16) bool { return !slices.Contains(served, port) })
+}
+
+// listenWait decides when the awaited ports have listened enough.
+type listenWait struct{ firstSeen time.Time }
+
+func (w *listenWait) over(awaited, listening int, now time.Time) bool {
+	if listening == 0 {
+		w.firstSeen = time.Time{}
+	} else if w.firstSeen.IsZero() {
+		w.firstSeen = now
+	}
+	return listening == awaited || listening > 0 && now.Sub(w.firstSeen) >= stragglerLimit
+}
+
+func (s *Sidecar) awaitedPorts() (ports []uint16, directed bool) {
+	// In this order: the scope is stored before the sidecar counts as directed.
+	directed = s.isDirected()
+	return awaitedPorts(s.env.Pod.Containers, s.scope.Load().Served, directed), directed
+}
+
+// holdUntilListening opens the ready port once the app listens, or at the deadline.
+func (s *Sidecar) holdUntilListening(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, listenLimit)
+	defer cancel()
+	defer s.setHolding(false)
+	listeners := listeners{podIPs: s.env.PodIPs}
+	defer listeners.close()
+	mayHaveUndeclared := len(s.env.Pod.Containers) > 0 && !slices.ContainsFunc(s.env.Pod.Containers, func(c podconfig.Container) bool { return !unprobed(c) })
+
+	var wait listenWait
+	for {
+		ports, directed := s.awaitedPorts()
+		if len(ports) == 0 && !directed && mayHaveUndeclared {
+			giveUp := time.AfterFunc(directiveLimit, func() { s.setHolding(false) })
+			select {
+			case <-s.directed:
+			case <-ctx.Done():
+			}
+			giveUp.Stop()
+			if ctx.Err() != nil {
+				return
+			}
+			continue
+		}
+		if wait.over(len(ports), len(listeners.among(ports)), time.Now()) {
+			return
+		}
+		s.setHolding(true)
+		if !sleep(ctx, pace(time.Since(s.start))) {
+			s.log.Warn("stopped waiting for the app to listen", zap.Uint16s("ports", ports))
+			return
+		}
+	}
+}
+
+func (s *Sidecar) setHolding(holding bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.holding != holding {
+		s.holding = holding
+		s.settleReadyPort()
+	}
+}
+
+// listeners finds the ports on which the pod can be reached.
+type listeners struct {
+	podIPs []netip.Addr
+	table  sockdiag.Table
+}
+
+// among returns those of the ports that listen. It asks the kernel, so the app notices nothing; only
+// where that fails does it connect.
+func (l *listeners) among(ports []uint16) []uint16 {
+	if len(ports) == 0 {
+		return nil
+	}
+	var open []uint16
+	err := l.table.Listeners(func(s *sockdiag.Socket) {
+		if addr := s.Local.Addr(); addr.IsUnspecified() || slices.Contains(l.podIPs, addr) {
+			open = append(open, s.Local.Port())
+		}
+	})
+	return slices.DeleteFunc(slices.Clone(ports), func(port uint16) bool {
+		return !slices.Contains(open, port) && (err == nil || !l.accepts(port))
+	})
+}
+
+func (l *listeners) accepts(port uint16) bool {
+	return slices.ContainsFunc(l.podIPs, func(addr netip.Addr) bool {
+		conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(addr, port).String(), time.Second)
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err == nil
+	})
+}
+
+func (l *listeners) close() { l.table.Close() }

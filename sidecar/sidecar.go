@@ -1,0 +1,250 @@
+// Package sidecar is the process in each managed pod. It joins the meters, the pod's readiness and the
+// early release into the samples that package link sends. No error ends it: a dead sidecar would make its
+// pod unready.
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+	"lull.dev/lull/sidecar/activity"
+	"lull.dev/lull/sidecar/httpmeter"
+	"lull.dev/lull/sidecar/link"
+	"lull.dev/lull/sidecar/sockdiag"
+	"lull.dev/lull/sidecar/socketmeter"
+)
+
+const (
+	// drainPoll is how often a draining pod looks for the activity that would undo its sleep.
+	drainPoll = 100 * time.Millisecond
+	// sweepEvery empties the ready port's queue when no sample does, long before a probe a second fills it.
+	sweepEvery = 20 * time.Second
+	// lingerLimit bounds how long the sidecar outlives SIGTERM for an app that still listens, as in its
+	// preStop. Until then the pod stays "serving", as it would without Lull.
+	lingerLimit = 5 * time.Second
+	lingerPoll  = 50 * time.Millisecond
+)
+
+// Sidecar is the state of one pod. It implements link.Local.
+type Sidecar struct {
+	env   Environment
+	log   *zap.Logger
+	start time.Time
+
+	activity *activity.Log
+	sockets  *socketmeter.Meter
+	table    sockdiag.Table
+	closes   sockdiag.Closes
+	proxies  *httpmeter.Meter
+	// controller is where the link connects to.
+	controller controllerAddress
+
+	scope atomic.Pointer[activity.Scope]
+	// directed is closed by the first directive.
+	directed chan struct{}
+	urgent   chan struct{}
+	// drainChanged wakes the goroutine that follows drains.
+	drainChanged chan struct{}
+
+	// mu covers the rest.
+	mu        sync.Mutex
+	readyPort readyPort
+	// holding says that an app with no probe does not listen yet, and ready that the early release stands.
+	holding, ready bool
+	// drainUntil is when the order to drain lapses; zero without one.
+	drainUntil time.Time
+	barrier    uint64
+	// thorough asks the next sample to list every socket.
+	thorough bool
+	fault    string
+}
+
+// New starts metering, and listens on the http meter's ports. Run does the rest.
+func New(env Environment, log *zap.Logger) *Sidecar {
+	s := &Sidecar{
+		env: env, log: log, start: time.Now(), holding: true,
+		directed: make(chan struct{}), urgent: make(chan struct{}, 1), drainChanged: make(chan struct{}, 1),
+	}
+	s.activity = activity.NewLog(s.start)
+	s.controller.read = env.ReadFile
+	s.sockets = socketmeter.New(socketmeter.Options{
+		Pod: &s.env.Pod, PodIPs: env.PodIPs, IsLink: s.isLink, Log: s.activity,
+		Table: &s.table, Closes: &s.closes, Now: time.Now,
+	})
+	s.closes.Skip, s.closes.Wake = podconfig.ReadyPort, s.sockets.Hear
+	for _, addr := range slices.Concat(env.HostIPs, sockdiag.Gateways()) {
+		s.sockets.AddNodeAddr(addr)
+	}
+	s.proxies = httpmeter.New(httpmeter.Options{PodIPs: env.PodIPs, Activity: s.activity, Log: log})
+	s.setScope(env.Pod.Metering)
+	for _, proxy := range env.Pod.Proxies {
+		if err := s.proxies.Listen(proxy); err != nil {
+			s.env.Err = errors.Join(s.env.Err, err)
+		}
+	}
+	if s.env.Err != nil {
+		log.Error("this pod cannot be metered, so its workload stays awake", zap.Error(s.env.Err))
+	}
+	return s
+}
+
+// Run works until ctx ends, and then for as long as the app needs it.
+func (s *Sidecar) Run(ctx context.Context) {
+	s.RunWith(ctx, func(ctx context.Context, local link.Local) {
+		link.Run(ctx, link.Options{
+			Namespace: s.env.Namespace, Pod: s.env.Name, UID: s.env.UID, Addrs: s.env.PodIPs,
+			Log: s.log, ReadFile: s.env.ReadFile,
+		}, local)
+	})
+}
+
+// RunWith is Run with another way to the controller.
+func (s *Sidecar) RunWith(ctx context.Context, report func(context.Context, link.Local)) {
+	var work sync.WaitGroup
+	work.Go(func() { report(ctx, s) })
+	work.Go(func() { s.holdUntilListening(ctx) })
+	work.Go(func() { s.followDrains(ctx) })
+	work.Go(func() { s.sockets.SampleLoad(ctx) })
+	for _, container := range s.env.Pod.Containers {
+		work.Go(func() { s.studyProbes(ctx, container) })
+	}
+	<-ctx.Done()
+	s.linger()
+	work.Wait()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readyPort.close()
+	s.sockets.Stop(func() {
+		s.closes.Close()
+		s.table.Close()
+	})
+}
+
+func (s *Sidecar) linger() {
+	listeners := listeners{podIPs: s.env.PodIPs}
+	defer listeners.close()
+	appListens := func(ports []uint16) bool { return len(listeners.among(ports)) > 0 }
+	if len(s.env.Pod.Proxies) > 0 {
+		s.proxies.Shutdown(appListens)
+		return
+	}
+	for end := time.Now().Add(lingerLimit); appListens(s.scope.Load().Served) && time.Now().Before(end); {
+		time.Sleep(lingerPoll)
+	}
+}
+
+// Sample implements link.Local.
+func (s *Sidecar) Sample() wire.Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	draining := !s.drainUntil.IsZero()
+	reading := s.read(s.thorough || draining)
+	s.thorough = false
+
+	sample := wire.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining}
+	last, peer := s.activity.Last()
+	if !reading.Busy {
+		sample.Quiet = max(0, time.Since(activity.Later(last, reading.Doubt)))
+	}
+	if peer.Addr.IsValid() {
+		sample.Peer = &peer
+	}
+	if s.scope.Load().Load {
+		concurrency, rps := s.sockets.Load()
+		sample.Concurrency, sample.RPS = s.proxies.Load()
+		sample.Concurrency += concurrency
+		sample.RPS += rps
+	}
+	if reading.Fault != nil {
+		sample.Fault, sample.Quiet = reading.Fault.Error(), 0
+	}
+	if sample.Fault != s.fault && sample.Fault != "" {
+		s.log.Warn("cannot see this pod's traffic, so its workload stays awake", zap.String("reason", sample.Fault))
+	}
+	s.fault = sample.Fault
+	return sample
+}
+
+// read joins the two meters' readings. The caller holds mu.
+func (s *Sidecar) read(thorough bool) activity.Reading {
+	s.sweep()
+	sockets, proxies := s.sockets.Read(thorough), s.proxies.Read()
+	return activity.Reading{
+		Busy:        sockets.Busy || proxies.Busy,
+		Doubt:       activity.Later(sockets.Doubt, proxies.Doubt),
+		Connections: sockets.Connections + proxies.Connections,
+		Fault:       errors.Join(s.env.Err, sockets.Fault),
+	}
+}
+
+// Apply implements link.Local.
+func (s *Sidecar) Apply(directive wire.Directive) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.scope.Load().Equal(directive.Metering) {
+		s.setScope(directive.Metering)
+	}
+	if !s.isDirected() {
+		close(s.directed)
+	}
+	if directive.Orders.Barrier != s.barrier {
+		s.barrier, s.thorough = directive.Orders.Barrier, true
+	}
+	var until time.Time
+	if slices.Contains(directive.Orders.Drain, s.env.UID) {
+		until = time.Now().Add(wire.DrainLimit)
+	}
+	s.setDrain(until)
+}
+
+// Urgent implements link.Local.
+func (s *Sidecar) Urgent() <-chan struct{} { return s.urgent }
+
+func (s *Sidecar) setScope(metering wire.Metering) {
+	scope := activity.NewScope(metering, &s.env.Pod)
+	s.scope.Store(scope)
+	s.sockets.SetScope(scope)
+	s.proxies.SetScope(scope)
+}
+
+func (s *Sidecar) isDirected() bool {
+	select {
+	case <-s.directed:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Sidecar) isLink(remote netip.AddrPort) bool {
+	return remote.Port() == podconfig.PeerPort || s.controller.is(remote)
+}
+
+// signal wakes a channel's reader without waiting for it.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-timer.C:
+	}
+	return ctx.Err() == nil
+}

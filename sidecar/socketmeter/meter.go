@@ -1,0 +1,177 @@
+// Package socketmeter finds a pod's activity in the kernel's view of its TCP sockets: the open ones by
+// asking, and the closed ones by listening. It is in the path of no packet.
+package socketmeter
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/sidecar/activity"
+	"lull.dev/lull/sidecar/probe"
+	"lull.dev/lull/sidecar/sockdiag"
+)
+
+// Table is the kernel's list of open sockets. An error means unknown, never "none".
+type Table interface {
+	Dump(visit func(*sockdiag.Socket)) error
+	Lookup(id *sockdiag.ID, visit func(*sockdiag.Socket)) error
+	Counters() (sockdiag.Counters, error)
+}
+
+// Closes is the kernel's stream of closed sockets.
+type Closes interface {
+	Subscribe(on bool) error
+	Drain(visit func(*sockdiag.Socket)) error
+}
+
+// Options describe the pod, and where the meter gets its facts.
+type Options struct {
+	Pod *podconfig.Config
+	// PodIPs are the pod's addresses, primary first. Traffic from them is the pod talking to itself, as
+	// the sidecar's probes and the http meter do.
+	PodIPs []netip.Addr
+	// IsLink recognises the places that the sidecar itself connects to.
+	IsLink func(netip.AddrPort) bool
+	Log    *activity.Log
+	Table  Table
+	Closes Closes
+	Now    func() time.Time
+}
+
+// Meter is the socket meter. It is safe for concurrent use.
+type Meter struct {
+	opts Options
+	// stirred wakes the load sampler.
+	stirred chan struct{}
+
+	// mu covers the rest, and the use of the Table and Closes.
+	mu      sync.Mutex
+	scope   *activity.Scope
+	kubelet *kubelet
+	conns   map[uint64]*conn
+	// listeners tell inbound connections from outbound ones.
+	listeners map[uint16]bool
+	// doubt is the last moment at which the meter may have missed something.
+	doubt time.Time
+	// fault is an error from between two readings.
+	fault error
+
+	view    view
+	hearing hearing
+	load    load
+	// lastRequest is when the load last grew.
+	lastRequest time.Time
+}
+
+// New returns a meter that counts nothing until SetScope.
+func New(opts Options) *Meter {
+	var podIP netip.Addr
+	if len(opts.PodIPs) > 0 {
+		podIP = opts.PodIPs[0]
+	}
+	now := opts.Now()
+	return &Meter{
+		opts:      opts,
+		stirred:   make(chan struct{}, 1),
+		scope:     &activity.Scope{},
+		kubelet:   newKubelet(opts.Pod, podIP, now),
+		conns:     map[uint64]*conn{},
+		listeners: map[uint16]bool{},
+		load:      load{since: now, sampled: now},
+	}
+}
+
+// SetScope changes what counts.
+func (m *Meter) SetScope(scope *activity.Scope) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.opts.Now()
+	if scope.Widens(m.scope) {
+		m.doubt = now
+	}
+	if scope.Load && !m.scope.Load {
+		m.load = load{since: now, sampled: now, stale: true}
+	}
+	m.scope, m.view.dumped = scope, time.Time{}
+	m.fault = errors.Join(m.fault, m.tune(now))
+}
+
+// AddNodeAddr names an address from which the kubelet may probe.
+func (m *Meter) AddNodeAddr(addr netip.Addr) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.kubelet.addAddr(addr)
+}
+
+// Explain accounts for connections that the sidecar accepted itself, so that the meter need not look for them.
+func (m *Meter) Explain(accepted int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.view.expected.Accepted += uint64(accepted)
+	m.hearing.accepted += uint64(accepted)
+}
+
+// AddRedirects says where the app redirects p, which is one of the pod's probes.
+func (m *Meter) AddRedirects(p *podconfig.Probe, hops []probe.Hop) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.kubelet.addRedirects(p, hops)
+}
+
+// Retire says that the kubelet no longer runs p, so that no client passes for it.
+func (m *Meter) Retire(p *podconfig.Probe) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.kubelet.retire(p)
+}
+
+// Read brings the Log up to date. With thorough it lists every socket, where it would otherwise trust
+// the counters that say that nothing is new.
+func (m *Meter) Read(thorough bool) activity.Reading {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := errors.Join(m.refresh(thorough), m.fault)
+	m.fault = nil
+	if err != nil || m.hearing.deaf {
+		m.doubt = m.opts.Now()
+	}
+	m.stir()
+	return activity.Reading{
+		Busy:        m.view.busy || m.hearing.deaf,
+		Doubt:       activity.Later(m.doubt, m.view.opened),
+		Connections: m.view.connections,
+		Fault:       err,
+	}
+}
+
+func (m *Meter) refresh(thorough bool) error {
+	if err := m.tune(m.opts.Now()); err != nil {
+		return err
+	}
+	if !m.wanted() {
+		m.view = view{}
+		clear(m.conns)
+		return nil
+	}
+	m.drain()
+	if err := m.look(thorough); err != nil {
+		m.view.dumped = time.Time{}
+		return err
+	}
+	// A connection that closed during the look was in neither.
+	m.drain()
+	return nil
+}
+
+func (m *Meter) wanted() bool { return len(m.scope.Metered) > 0 || m.scope.Outbound }
+
+// Stop calls release at a moment when the Table and Closes are not in use, so that it can close them.
+func (m *Meter) Stop(release func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.scope = &activity.Scope{}
+	release()
+}

@@ -1,0 +1,196 @@
+package socketmeter
+
+import (
+	"slices"
+	"time"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+	"lull.dev/lull/sidecar/activity"
+	"lull.dev/lull/sidecar/sockdiag"
+)
+
+const (
+	// fewConns can be looked up one by one for less than a dump costs.
+	fewConns = 32
+	// manyConns make a dump dear enough to avoid while the pod is plainly busy.
+	manyConns = 256
+	// maxWitnesses is how many active connections are remembered, to show that without a dump.
+	maxWitnesses = 8
+	// dumpEvery bounds how long the counters or the witnesses stand in for a dump.
+	dumpEvery = 30 * time.Second
+	// brief is the age below which a silent connection may still be a connect-and-close.
+	brief = time.Second
+)
+
+// view is what the last look at the open sockets found.
+type view struct {
+	pass           uint32
+	looked, dumped time.Time
+	// expected is what the counters show if every connection since the last dump is accounted for.
+	expected sockdiag.Counters
+	// others counts the established sockets that were not in connections at the last dump.
+	others int
+
+	busy                  bool
+	connections, inFlight int
+	// opened is when the newest connection opened that has carried nothing yet. It stays out of the Log,
+	// because it will have been nothing if it closes like that.
+	opened    time.Time
+	witnesses []sockdiag.ID
+}
+
+// look finds out what the open sockets are doing, in the cheapest way that is sound.
+func (m *Meter) look(thorough bool) error {
+	v, now := &m.view, m.opts.Now()
+	counters, err := m.opts.Table.Counters()
+	if err != nil {
+		return err
+	}
+	previous := v.looked
+	v.looked = now
+	if !thorough && now.Sub(v.dumped) < dumpEvery {
+		nothingNew := counters.Accepted == v.expected.Accepted && (!m.scope.Outbound || counters.Dialled == v.expected.Dialled)
+		if nothingNew && len(m.conns) <= fewConns {
+			return m.survey(m.lookUpKnown)
+		}
+		if !m.scope.Load && (m.hearing.deaf || len(m.conns) > manyConns && m.witnessed(now.Sub(previous))) {
+			v.busy, m.doubt = true, now
+			v.connections = max(0, int(counters.Established)-v.others)
+			return nil
+		}
+	}
+	v.expected, v.dumped = counters, now
+	err = m.survey(m.opts.Table.Dump)
+	v.others = int(counters.Established) - v.connections
+	return err
+}
+
+// survey judges the sockets that list visits, and takes them for all that there are.
+func (m *Meter) survey(list func(func(*sockdiag.Socket)) error) error {
+	v := &m.view
+	v.pass++
+	v.busy, v.connections, v.inFlight, v.opened, v.witnesses = false, 0, 0, time.Time{}, v.witnesses[:0]
+	if err := list(m.judgeOpen); err != nil {
+		return err
+	}
+	for cookie, c := range m.conns {
+		// One that is gone stays for a pass, as the report of its close may be on the way.
+		if v.pass-c.pass > 1 {
+			delete(m.conns, cookie)
+		}
+	}
+	m.load.sample(v.inFlight, m.opts.Now())
+	return nil
+}
+
+func (m *Meter) lookUpKnown(visit func(*sockdiag.Socket)) error {
+	for _, c := range m.conns {
+		if err := m.opts.Table.Lookup(&c.id, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// witnessed reports whether one of the witnesses has carried data within the given time.
+func (m *Meter) witnessed(within time.Duration) (active bool) {
+	for i := 0; i < len(m.view.witnesses) && !active; i++ {
+		// After an error the dump is tried, and reports its own.
+		_ = m.opts.Table.Lookup(&m.view.witnesses[i], func(s *sockdiag.Socket) {
+			if peer, counts := m.peerOf(s); counts && sinceData(s) < within {
+				active = true
+				m.opts.Log.Continue(m.opts.Now().Add(-sinceData(s)), peer)
+			}
+		})
+	}
+	return active
+}
+
+// peerOf reports whether the socket's traffic is of a kind that counts, and whose it is.
+func (m *Meter) peerOf(s *sockdiag.Socket) (wire.Peer, bool) {
+	addr, port := s.Remote.Addr(), s.Local.Port()
+	switch {
+	case s.Remote.Port() == 0 || slices.Contains(m.opts.PodIPs, addr):
+		return wire.Peer{}, false
+	case m.scope.Meters(port):
+		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr)
+	case !m.scope.Outbound || m.inbound(port) || addr.IsLoopback():
+		return wire.Peer{}, false
+	}
+	counts := !m.scope.IgnoresPort(s.Remote.Port()) && !m.scope.IgnoresPeer(addr) && !m.opts.IsLink(s.Remote)
+	return wire.Peer{Addr: addr, Port: s.Remote.Port(), Outbound: true}, counts
+}
+
+// inbound reports whether a connection with this local port was accepted, not dialled.
+func (m *Meter) inbound(port uint16) bool {
+	return m.listeners[port] || port == podconfig.ReadyPort || port == podconfig.PeerPort || slices.Contains(m.scope.Served, port)
+}
+
+func (m *Meter) judgeOpen(s *sockdiag.Socket) {
+	if s.State == sockdiag.Listen {
+		m.listeners[s.Local.Port()] = true
+		return
+	}
+	peer, counts := m.peerOf(s)
+	if !counts {
+		return
+	}
+	v, now := &m.view, m.opts.Now()
+	c := m.conns[s.Cookie]
+	if c == nil {
+		c = newConn(s, now)
+		m.conns[s.Cookie] = c
+	} else if c.pass == v.pass {
+		return // a dump repeats a socket when its neighbours change
+	}
+	c.pass = v.pass
+	if !c.client && !peer.Outbound && m.kubelet.mayBe(peer.Addr, peer.Port, requestSize(s), c.began, now.Sub(c.began)) {
+		return
+	}
+	open := s.State == sockdiag.Established && !peer.Outbound
+	if open {
+		v.connections++
+	}
+	held := open && m.scope.Connections
+	if bare(s) && (!held || now.Sub(c.began) < brief) {
+		if open {
+			v.opened = activity.Later(v.opened, c.began)
+		}
+		return
+	}
+	c.client = true
+
+	if c.update(s) {
+		m.note(c, now.Add(-sinceData(s)), peer)
+		if len(v.witnesses) < maxWitnesses && sinceData(s) < brief {
+			v.witnesses = append(v.witnesses, s.ID)
+		}
+	}
+	// More than one byte, as a FIN counts for one.
+	stalled := s.Unsent > 1 || s.Unacked > 1 && s.SinceSent > maxAckDelay
+	inFlight := stalled
+	if peer.Outbound {
+		// Here it is the app that waits for an answer.
+		inFlight = inFlight || !c.waiting && s.SinceSent != s.SinceReceived && s.State == sockdiag.Established && s.SinceSent < reflexCap
+	} else {
+		answering := s.State == sockdiag.Established || s.State == sockdiag.CloseWait
+		inFlight = inFlight || c.waiting && answering && s.SinceReceived < patience(s)
+		m.addRequests(float64(c.newRequests(s)))
+		if inFlight {
+			v.inFlight++
+		}
+	}
+	if c.busy = inFlight || held; c.busy {
+		v.busy = true
+		m.opts.Log.Continue(now, peer)
+	}
+}
+
+func (m *Meter) note(c *conn, at time.Time, peer wire.Peer) {
+	if c.busy {
+		m.opts.Log.Continue(at, peer)
+	} else {
+		m.opts.Log.Note(at, peer)
+	}
+}

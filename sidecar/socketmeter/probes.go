@@ -1,0 +1,181 @@
+package socketmeter
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/sidecar/probe"
+)
+
+const (
+	// maxNodeAddrs bounds the addresses that are taken for the node's.
+	maxNodeAddrs = 16
+	// headStart is how much longer than the sidecar the app may have run: initial delays count from there.
+	headStart = 3 * time.Second
+	// lingering is how long past its timeout a probe's connection may take to close.
+	lingering = time.Second
+)
+
+// schedule is the series of connections that one kubelet probe makes. The kubelet runs it from a ticker,
+// so time divides into slots of one period with one connection in each. A client that looks the same can
+// take a slot, but then the probe finds it taken and counts in the client's place.
+type schedule struct {
+	probe.Hop
+	probe   *podconfig.Probe
+	startup bool
+	period  time.Duration
+	// lead is how long before the probe's usual moment its slot opens. The rest of the slot is for lateness.
+	lead time.Duration
+	// opens is the start of the first slot that is still free.
+	opens time.Time
+	// size is what the probe sends, give or take slack. Until it is learned, any from least to most will do.
+	size, slack, least, most uint64
+	learned                  bool
+}
+
+// kubelet tells the kubelet's probes from clients.
+type kubelet struct {
+	addrs     []netip.Addr
+	schedules []*schedule
+}
+
+func newKubelet(pod *podconfig.Config, podIP netip.Addr, start time.Time) *kubelet {
+	k := &kubelet{}
+	for _, c := range pod.Containers {
+		for _, p := range []*podconfig.Probe{c.Readiness, c.Liveness, c.Startup} {
+			if p == nil || !probe.Runnable(p) {
+				continue
+			}
+			s := &schedule{probe: p, startup: p == c.Startup, period: probe.Period(p)}
+			s.lead = min(s.period/5, time.Second)
+			s.opens = start.Add(time.Duration(p.InitialDelaySeconds)*time.Second - headStart)
+			s.expect(probe.Hop{Kind: p.Kind, Port: p.Port})
+			if p.Kind == podconfig.ProbeHTTP {
+				// The version in the User-Agent is "1.34" or "1.34+", and then there is the FIN.
+				s.least = uint64(probe.RequestSize(p, podIP))
+				s.most = s.least + 2
+			}
+			k.schedules = append(k.schedules, s)
+		}
+	}
+	return k
+}
+
+// expect sets the sizes that are plausible for a kind of probe. The slack covers a FIN, which counts as a
+// byte, and the frames and alerts that race with the close.
+func (s *schedule) expect(hop probe.Hop) {
+	s.Hop = hop
+	switch hop.Kind {
+	case podconfig.ProbeHTTP:
+		s.least, s.most, s.slack = 64, 2048, 1
+	case podconfig.ProbeGRPC:
+		s.least, s.most, s.slack = 100, 512, 96
+	case podconfig.ProbeHTTPS:
+		s.least, s.most, s.slack = 200, 4096, 160
+	default:
+		s.learned = true
+	}
+}
+
+func (k *kubelet) addAddr(addr netip.Addr) {
+	if len(k.addrs) < maxNodeAddrs && !addr.IsLoopback() && !slices.Contains(k.addrs, addr) {
+		k.addrs = append(k.addrs, addr)
+	}
+}
+
+// addRedirects expects further connections each time that p runs.
+func (k *kubelet) addRedirects(p *podconfig.Probe, hops []probe.Hop) {
+	i := slices.IndexFunc(k.schedules, func(s *schedule) bool { return s.probe == p })
+	if i < 0 {
+		return
+	}
+	first := k.schedules[i]
+	for _, hop := range hops {
+		s := &schedule{probe: p, startup: first.startup, period: first.period, lead: first.lead, opens: first.opens.Add(-first.period)}
+		s.expect(hop)
+		k.schedules = append(k.schedules, s)
+	}
+}
+
+func (k *kubelet) retire(p *podconfig.Probe) {
+	k.schedules = slices.DeleteFunc(k.schedules, func(s *schedule) bool { return s.probe == p })
+}
+
+// mayBe reports whether an open connection, of the given age and with size bytes received so far, can
+// still turn out to be a probe.
+func (k *kubelet) mayBe(from netip.Addr, port uint16, size uint64, began time.Time, age time.Duration) bool {
+	return slices.Contains(k.addrs, from) && slices.ContainsFunc(k.schedules, func(s *schedule) bool {
+		if s.Port != port || began.Before(s.opens) || age > probe.Timeout(s.probe)+lingering {
+			return false
+		}
+		// A plain HTTP probe arrives in one piece; the others in several.
+		return size == 0 || s.fits(size) || s.Kind != podconfig.ProbeHTTP && size < max(s.size, s.most)
+	})
+}
+
+// claim reports whether a closed connection was a probe, and if so uses up that probe's slot.
+func (k *kubelet) claim(from netip.Addr, port uint16, size uint64, at time.Time) bool {
+	if !slices.Contains(k.addrs, from) {
+		return false
+	}
+	var best, vacant *schedule
+	for _, s := range k.schedules {
+		switch {
+		case s.Port != port || at.Before(s.opens):
+		case s.fits(size):
+			if best == nil || s.before(best, at) {
+				best = s
+			}
+		case size > 0 && s.Kind != podconfig.ProbeTCP && at.Sub(s.opens) > 2*s.period+headStart:
+			vacant = s
+		}
+	}
+	if best != nil {
+		best.take(size, at)
+		return true
+	}
+	if vacant != nil {
+		// Nothing of the expected size comes, so that size was wrong or was learned from a client. This
+		// connection counts, and its size gets a trial.
+		vacant.learned = false
+		vacant.take(size, at)
+	}
+	return false
+}
+
+func (s *schedule) fits(size uint64) bool {
+	if s.learned {
+		return size <= s.size+s.slack && s.size <= size+s.slack
+	}
+	return s.least <= size && size <= s.most
+}
+
+// before reports whether s has the better claim to a connection: its usual moment is nearer. A startup
+// probe gets only what the lasting ones leave.
+func (s *schedule) before(other *schedule, at time.Time) bool {
+	if s.startup != other.startup {
+		return other.startup
+	}
+	return s.offBeat(at) < other.offBeat(at)
+}
+
+func (s *schedule) offBeat(at time.Time) time.Duration {
+	if !s.learned {
+		return time.Hour + s.period
+	}
+	return (at.Sub(s.opens) - s.lead).Abs()
+}
+
+func (s *schedule) take(size uint64, at time.Time) {
+	late := at.Sub(s.opens) - s.lead
+	if s.learned && late > 0 && late < s.period-s.lead {
+		// A late probe does not move the kubelet's ticker, so the next may be on time. Follow it only a little.
+		at = at.Add(-late + late/8)
+	}
+	s.opens = at.Add(s.period - s.lead)
+	if !s.learned {
+		s.size, s.learned = size, true
+	}
+}
