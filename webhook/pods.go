@@ -19,7 +19,10 @@ var admissions = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Name: "lull_webhook_pods_total", Help: "Pods admitted, by result: injected, skipped, unmanaged or error.",
 }, []string{"result"})
 
-func init() { metrics.Registry.MustRegister(admissions) }
+func init() {
+	metrics.Registry.MustRegister(admissions)
+	admissions.WithLabelValues("error") // starts at zero, so that an alert sees the first
+}
 
 // injector handles the creation of pods.
 type injector struct {

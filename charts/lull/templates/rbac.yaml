@@ -39,10 +39,11 @@ rules:
   - {apiGroups: [cert-manager.io], resources: [certificates], resourceNames: [{{ $name }}], verbs: [get]}
   {{- end }}
   {{- if eq $part "controller" }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [lull-stats-key], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [patch]}
-  - {apiGroups: [""], resources: [services], verbs: [create, update, delete]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
   {{- else }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [get, list, watch]}
   {{- end }}

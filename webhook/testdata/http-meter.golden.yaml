@@ -1,0 +1,124 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  annotations:
+    kubectl.kubernetes.io/default-container: app
+    lull.dev/ca: the bundle
+    lull.dev/controller: 10.96.0.9:9444
+    lull.dev/settings: '{"idle-after":"15m","meter":"HTTP"}'
+    lull.dev/target: Deployment/web
+  generateName: web-abc-
+  labels:
+    app: web
+    lull.dev/injected: "true"
+  ownerReferences:
+  - apiVersion: apps/v1
+    controller: true
+    kind: ReplicaSet
+    name: web-abc
+    uid: rs
+spec:
+  containers:
+  - image: app
+    lifecycle:
+      preStop:
+        httpGet:
+          path: /quit
+          port: 8080
+    livenessProbe:
+      tcpSocket:
+        port: secure
+    name: app
+    ports:
+    - containerPort: 8080
+    - containerPort: 8443
+      name: secure
+    - containerPort: 9090
+      name: metrics
+    readinessProbe:
+      httpGet:
+        path: /ready
+        port: 8080
+  - command:
+    - /lull-sidecar
+    env:
+    - name: LULL_CONFIG
+      value: '{"target":"Deployment/web","containers":[{"name":"app","ports":[{"name":"http","number":8080},{"name":"secure","number":8443},{"name":"metrics","number":9090}],"readiness":{"kind":"http","port":8080,"path":"/ready","periodSeconds":10,"timeoutSeconds":1,"successThreshold":1},"liveness":{"kind":"tcp","port":8443,"periodSeconds":10,"timeoutSeconds":1,"successThreshold":1}}],"proxies":[{"name":"http","listen":15962,"app":8080}],"metering":{"interval":1000000000,"ports":[9090],"portNames":["http","secure"],"healthChecks":{"paths":["/healthz","/livez","/readyz"],"agents":["kube-probe/","googlehc/","elb-healthchecker/","amazon-route53-health-check","envoy/hc","consul
+        health check","edge health probe","azure traffic manager endpoint monitor"]}}}'
+    - name: LULL_POD_NAME
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.name
+    - name: LULL_POD_UID
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.uid
+    - name: LULL_NAMESPACE
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.namespace
+    - name: LULL_POD_IPS
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIPs
+    - name: LULL_HOST_IPS
+      valueFrom:
+        fieldRef:
+          fieldPath: status.hostIPs
+    image: registry.example/lull:1
+    imagePullPolicy: IfNotPresent
+    lifecycle:
+      preStop:
+        sleep:
+          seconds: 2
+    name: lull
+    ports:
+    - containerPort: 15962
+      name: http
+      protocol: TCP
+    readinessProbe:
+      failureThreshold: 1
+      periodSeconds: 1
+      tcpSocket:
+        port: 15961
+    resources:
+      limits:
+        memory: 256Mi
+      requests:
+        cpu: 25m
+        memory: 32Mi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+    - mountPath: /var/run/lull
+      name: lull
+      readOnly: true
+    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+      name: lull
+      readOnly: true
+  imagePullSecrets:
+  - name: registry
+  volumes:
+  - name: lull
+    projected:
+      defaultMode: 292
+      sources:
+      - serviceAccountToken:
+          audience: lull.dev/controller
+          expirationSeconds: 3600
+          path: token
+      - downwardAPI:
+          items:
+          - fieldRef:
+              fieldPath: metadata.annotations['lull.dev/ca']
+            path: ca.crt
+          - fieldRef:
+              fieldPath: metadata.annotations['lull.dev/controller']
+            path: controller

@@ -1,0 +1,149 @@
+apiVersion: v1
+kind: Pod
+metadata:
+  annotations:
+    kubectl.kubernetes.io/default-container: worker
+    lull.dev/ca: the bundle
+    lull.dev/controller: 10.96.0.9:9444
+    lull.dev/settings: '{"idle-after":"15m","max-scale":"3","meter":"socket","neg-readiness-gate":"true"}'
+    lull.dev/target: Deployment/web
+  generateName: web-abc-
+  labels:
+    app: web
+    lull.dev/injected: "true"
+  ownerReferences:
+  - apiVersion: apps/v1
+    controller: true
+    kind: ReplicaSet
+    name: web-abc
+    uid: rs
+spec:
+  containers:
+  - image: app
+    lifecycle:
+      preStop:
+        sleep:
+          seconds: 2
+    livenessProbe:
+      periodSeconds: 1
+      tcpSocket:
+        port: 8080
+    name: app
+    ports:
+    - containerPort: 8080
+      name: http
+    - containerPort: 53
+      name: dns
+      protocol: UDP
+    readinessProbe:
+      httpGet:
+        httpHeaders:
+        - name: Host
+          value: web
+        path: /ready?$(HOME)
+        port: http
+        scheme: HTTPS
+      initialDelaySeconds: 3
+  - image: app
+    lifecycle:
+      preStop:
+        exec:
+          command:
+          - stop
+    name: worker
+    readinessProbe:
+      exec:
+        command:
+        - check
+  - command:
+    - /lull-sidecar
+    env:
+    - name: LULL_CONFIG
+      value: '{"target":"Deployment/web","containers":[{"name":"app","ports":[{"name":"http","number":8080}],"readiness":{"kind":"https","port":8080,"path":"/ready?\u0024(HOME)","headers":[{"name":"Host","value":"web"}],"initialDelaySeconds":3,"periodSeconds":10,"timeoutSeconds":1,"successThreshold":1},"liveness":{"kind":"tcp","port":8080,"periodSeconds":1,"timeoutSeconds":1,"successThreshold":1}},{"name":"worker","readiness":{"kind":"other","periodSeconds":10,"timeoutSeconds":1,"successThreshold":1}},{"name":"native","startup":{"kind":"grpc","port":9000,"service":"health","periodSeconds":10,"timeoutSeconds":1,"successThreshold":1}}],"gated":true,"metering":{"interval":1000000000,"ports":[9090],"portNames":["http","secure"],"healthChecks":{"paths":["/healthz","/livez","/readyz"],"agents":["kube-probe/","googlehc/","elb-healthchecker/","amazon-route53-health-check","envoy/hc","consul
+        health check","edge health probe","azure traffic manager endpoint monitor"]},"load":true}}'
+    - name: LULL_POD_NAME
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.name
+    - name: LULL_POD_UID
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.uid
+    - name: LULL_NAMESPACE
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.namespace
+    - name: LULL_POD_IPS
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIPs
+    - name: LULL_HOST_IPS
+      valueFrom:
+        fieldRef:
+          fieldPath: status.hostIPs
+    image: registry.example/lull:1
+    imagePullPolicy: IfNotPresent
+    name: lull
+    readinessProbe:
+      failureThreshold: 1
+      periodSeconds: 1
+      tcpSocket:
+        port: 15961
+    resources:
+      limits:
+        memory: 64Mi
+      requests:
+        cpu: 5m
+        memory: 16Mi
+    securityContext:
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      readOnlyRootFilesystem: true
+      runAsNonRoot: true
+      runAsUser: 65532
+      seccompProfile:
+        type: RuntimeDefault
+    volumeMounts:
+    - mountPath: /var/run/lull
+      name: lull
+      readOnly: true
+    - mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+      name: lull
+      readOnly: true
+  imagePullSecrets:
+  - name: own
+  - name: registry
+  initContainers:
+  - image: app
+    name: migrate
+  - image: app
+    name: native
+    restartPolicy: Always
+    startupProbe:
+      grpc:
+        port: 9000
+        service: health
+  readinessGates:
+  - conditionType: example.com/ready
+  - conditionType: lull.dev/neg-ready
+  securityContext:
+    runAsUser: 0
+  volumes:
+  - name: lull
+    projected:
+      defaultMode: 292
+      sources:
+      - serviceAccountToken:
+          audience: lull.dev/controller
+          expirationSeconds: 3600
+          path: token
+      - downwardAPI:
+          items:
+          - fieldRef:
+              fieldPath: metadata.annotations['lull.dev/ca']
+            path: ca.crt
+          - fieldRef:
+              fieldPath: metadata.annotations['lull.dev/controller']
+            path: controller
