@@ -1,0 +1,107 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/test/harness"
+)
+
+func TestPauseWakesEverything(t *testing.T) {
+	e := harness.Serial(t)
+	web := e.Deploy("web", harness.Replicas(2), harness.NoWait)
+	web.WaitAsleep()
+
+	e.UpgradeLull("--set", "paused=true")
+	web.WaitReady(2)
+	web.WaitReason(api.ReasonPaused)
+	web.WaitWithdrawn()
+	web.StaysAwake(harness.SleepTime)
+
+	e.UpgradeLull()
+	web.WaitAsleep()
+}
+
+func TestUninstallThenInstallFromThePackage(t *testing.T) {
+	e := harness.Serial(t)
+	e.RestoreLullAfterwards()
+	asleep := e.Deploy("asleep", harness.Replicas(2), harness.NoWait)
+	// With two pods it has a stats Service as well as a Lease.
+	awake := e.Deploy("awake", harness.Replicas(2), harness.Setting("idle-after", "1h"))
+	release := buildRelease(e, "1.2.3")
+	asleep.WaitAsleep()
+
+	load := e.StartLoad(harness.LoadSpec{URL: awake.URL("/"), Every: harness.IdleAfter / 50})
+	e.Run("helm", "uninstall", "lull", "--namespace", harness.LullNamespace, "--wait")
+	if replicas := asleep.Replicas(); replicas != 2 {
+		t.Errorf("uninstalling left the sleeping workload with %d replicas", replicas)
+	}
+	asleep.Get("/")
+	waitNothingLeft(e)
+	awake.WaitReady(2)
+	load.StopClean()
+
+	e.Lab("load", filepath.Join(release, "lull-image-1.2.3.tar"))
+	install := e.Command("helm", "install", "lull", "lull-1.2.3.tgz", "--namespace", harness.LullNamespace, "--wait")
+	install.Dir = release
+	if output, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("helm install: %v\n%s", err, output)
+	}
+	// The sidecars of the earlier install learn the new address and CA.
+	awake.Set("idle-after", "")
+	fresh := e.Deploy("fresh")
+	if image := fresh.Pods()[0].Spec.Containers[1].Image; !strings.HasSuffix(image, ":1.2.3") {
+		t.Errorf("the sidecar's image is %s", image)
+	}
+	fresh.WaitAsleep()
+	fresh.Get("/")
+	awake.WaitAsleep()
+}
+
+// buildRelease runs make dist in a copy of the checkout, and returns a folder that holds its output alone.
+func buildRelease(e *harness.Env, version string) string {
+	e.T.Helper()
+	dir := e.T.TempDir()
+	checkout, release := filepath.Join(dir, "checkout"), filepath.Join(dir, "release")
+	e.Must(os.Mkdir(checkout, 0o755))
+	e.Run("tar", "--create", "--file", filepath.Join(dir, "source.tar"), "--exclude=./dist", "--exclude=./.git", ".")
+	e.Run("tar", "--extract", "--file", filepath.Join(dir, "source.tar"), "--directory", checkout)
+	// Other platforms would need all dependencies compiled again.
+	e.Run("make", "--directory", checkout, "dist", "VERSION="+version, "ARCHES="+runtime.GOARCH, "SYSTEMS=linux")
+	e.Must(os.Rename(filepath.Join(checkout, "dist", "release"), release))
+	e.Must(os.RemoveAll(checkout))
+	return release
+}
+
+// waitNothingLeft looks at every kind, so that it also finds what it was not told of.
+func waitNothingLeft(e *harness.Env) {
+	e.T.Helper()
+	kinds := func(namespaced string) string {
+		names := strings.Fields(e.Kubectl("api-resources", "--verbs=list", "--output=name", "--namespaced="+namespaced))
+		return strings.Join(slices.DeleteFunc(names, func(name string) bool {
+			return strings.HasPrefix(name, "events") || name == "componentstatuses"
+		}), ",")
+	}
+	namespaced, clusterWide := kinds("true"), kinds("false")
+	e.Eventually("Lull's objects to go", func() error {
+		left := strings.Fields(e.Run("kubectl", "get", namespaced, "--namespace", harness.LullNamespace, "--output=name"))
+		return harness.Expect(slices.Equal(left, []string{"configmap/kube-root-ca.crt", "serviceaccount/default"}), "its namespace holds %v", left)
+	})
+	left := strings.Fields(e.Kubectl("get", clusterWide, "--selector", "app.kubernetes.io/name=lull", "--output=name"))
+	if len(left) != 2 || slices.ContainsFunc(left, func(name string) bool { return !strings.HasPrefix(name, "customresourcedefinition") }) {
+		e.T.Errorf("the cluster holds %v, and should hold the two CRDs", left)
+	}
+	users := e.Kubectl("get", "deployments,replicasets,services,endpointslices,sleepers", "--output=yaml")
+	for _, trace := range append([]string{"kind: Sleeper", api.ManagedByActivator}, api.StateAnnotations...) {
+		if strings.Contains(users, trace) {
+			e.T.Errorf("%s is left in the user's namespace", trace)
+		}
+	}
+}
