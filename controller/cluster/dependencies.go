@@ -107,3 +107,16 @@ func (v *View) dependents(ctx context.Context, of *Managed) ([]*Workload, error)
 	}
 	return dependents, nil
 }
+
+// Related names the workloads that may be next to this one in depends-on, in either direction.
+func (v *View) Related(ctx context.Context, w *Workload) []api.Ref {
+	refs, _ := v.findWorkloads(ctx, w.Ref.Namespace, client.MatchingFields{byDependency: w.Ref.Name})
+	if m, err := v.manage(ctx, w); err == nil {
+		for _, dependency := range m.dependsOn() {
+			for _, kind := range v.Kinds.All() {
+				refs = append(refs, api.Ref{Namespace: w.Ref.Namespace, Kind: kind.Kind, Name: dependency.Name})
+			}
+		}
+	}
+	return refs
+}

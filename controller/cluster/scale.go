@@ -103,7 +103,7 @@ func (v *View) Annotate(ctx context.Context, w *Workload, changes map[string]str
 	if err != nil {
 		return fmt.Errorf("annotate %s: %w", w.Ref, err)
 	}
-	w.Annotations = written.Annotations
+	w.Annotations, w.Generation = written.Annotations, written.Generation
 	return nil
 }
 

@@ -139,3 +139,8 @@ func IgnoresPort(s *settings.Settings, port corev1.ServicePort, declared []corev
 	return slices.Contains(s.IgnorePorts, uint16(port.Port)) || slices.Contains(s.IgnorePorts, uint16(target)) ||
 		slices.ContainsFunc(names, func(name string) bool { return slices.Contains(s.IgnorePortNames, name) })
 }
+
+// IgnoresPort is IgnoresPort for the workload's own settings and template.
+func (m *Managed) IgnoresPort(port corev1.ServicePort) bool {
+	return IgnoresPort(&m.Settings, port, Ports(&m.Template.Spec))
+}

@@ -29,6 +29,7 @@ type Workload struct {
 	Kind            kinds.Kind
 	UID             types.UID
 	ResourceVersion string
+	Generation      int64
 	Labels          map[string]string
 	Annotations     map[string]string
 	Deleting        bool
@@ -156,7 +157,7 @@ func (v *View) findWorkloads(ctx context.Context, namespace string, index ...cli
 func Convert(kind kinds.Kind, object client.Object) *Workload {
 	w := &Workload{
 		Ref:  api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()},
-		Kind: kind, UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
+		Kind: kind, UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(),
 		Labels: object.GetLabels(), Annotations: object.GetAnnotations(),
 		Deleting: object.GetDeletionTimestamp() != nil, Owner: metav1.GetControllerOf(object),
 		Selector: labels.Nothing(),

@@ -1,0 +1,194 @@
+// Package activator holds the connections of sleeping workloads, wakes those, and splices each connection to
+// a pod. It runs in every replica. Each Service port has a port of its own here, so any TCP protocol works.
+package activator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/healthcheck"
+)
+
+// Target is what one of the activator's ports stands for.
+type Target struct {
+	endpoints.ServicePort
+	// Workloads are all woken by a connection.
+	Workloads []api.Ref
+}
+
+// Rules say how to treat one client of a Target.
+type Rules struct {
+	// Denied says that a NetworkPolicy would have stopped the client.
+	Denied bool
+	// Ignored says that its source or port does not count, and so wakes nothing.
+	Ignored      bool
+	HealthChecks healthcheck.Rules
+	WakeTimeout  time.Duration
+	WaitingPage  bool
+}
+
+// Offer is where a Target's connections can go now.
+type Offer struct {
+	Backends []netip.AddrPort
+	// Asleep says that one of the workloads is at zero.
+	Asleep bool
+	// Expected is the number of pods that the autoscaler has asked for, and PerPod the load that each
+	// should take. Both are zero without autoscaling.
+	Expected, PerPod int
+}
+
+// Cluster is the activator's view of everything else.
+type Cluster interface {
+	// Rules may wait briefly for a source that is not known yet.
+	Rules(ctx context.Context, target Target, source netip.Addr) Rules
+	Offer(ctx context.Context, target Target) Offer
+	// Wake returns the time before which a connection must have arrived to be safe from a scale-down.
+	Wake(ctx context.Context, target Target, cause wake.Cause) (covered time.Time, err error)
+	// Failure names the kind of trouble that keeps the pods from starting, in words fit for any client.
+	Failure(ctx context.Context, target Target) string
+	// Held reports how many connections this replica holds for a workload. It must not block.
+	Held(ref api.Ref, count int)
+	// Refused reports that connections were turned away for lack of room.
+	Refused(ctx context.Context, target Target)
+}
+
+// Activator is the set of listeners and the connections that they have accepted.
+type Activator struct {
+	ctx     context.Context
+	cluster Cluster
+	log     *zap.Logger
+	// host is where to listen: everywhere, but for tests.
+	host string
+
+	arriving    atomic.Int32
+	lastArrival atomic.Int64
+	closing     atomic.Bool
+
+	// mu covers all below, and the fields of each gate that say so. It is never held across a system call
+	// on a connection.
+	mu    sync.Mutex
+	gates map[uint16]*gate
+	room  room
+	pipes map[*pipe]struct{}
+}
+
+// New returns an Activator with no ports, which holds up to maxHeld connections. It stops when ctx ends.
+func New(ctx context.Context, cluster Cluster, maxHeld int, log *zap.Logger) *Activator {
+	a := &Activator{
+		ctx: ctx, cluster: cluster, log: log,
+		gates: map[uint16]*gate{}, pipes: map[*pipe]struct{}{}, room: newRoom(maxHeld, cluster.Held),
+	}
+	context.AfterFunc(ctx, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, g := range a.gates {
+			_ = g.listener.Close()
+		}
+	})
+	return a
+}
+
+// Publish opens a port for a target, or brings an open one up to date.
+func (a *Activator) Publish(port uint16, target Target) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	g := a.gates[port]
+	if g != nil && g.target().ServicePort != target.ServicePort {
+		if g.withdrawn.Load() == 0 {
+			return fmt.Errorf("port %d is asked for by Service %s, but stands for Service %s", port, target.Service, g.target().Service)
+		}
+		_ = g.listener.Close() // what it still holds goes to the old Service
+		g = nil
+	}
+	if g == nil {
+		delete(a.gates, port)
+		var config net.ListenConfig
+		config.SetMultipathTCP(false) // an MPTCP socket can be neither spliced cheaply nor asked for tcp_info
+		listener, err := config.Listen(a.ctx, "tcp", net.JoinHostPort(a.host, fmt.Sprint(port)))
+		if err != nil {
+			return fmt.Errorf("listen for Service %s: %w", target.Service, err)
+		}
+		g = newGate(a, listener.(*net.TCPListener), target)
+		a.gates[port] = g
+		go g.accept()
+	}
+	g.current.Store(&target)
+	g.withdrawn.Store(0)
+	return nil
+}
+
+// Withdraw notes that a port has left its slice. It keeps working for endpoints.Linger.
+func (a *Activator) Withdraw(port uint16, from endpoints.ServicePort) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if g := a.gates[port]; g != nil && g.target().ServicePort == from {
+		g.withdrawn.CompareAndSwap(0, time.Now().UnixNano())
+	}
+}
+
+// closeLingering closes the ports that were withdrawn long ago.
+func (a *Activator) closeLingering(now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for port, g := range a.gates {
+		if at := g.withdrawn.Load(); at != 0 && now.Sub(time.Unix(0, at)) > endpoints.Linger {
+			_ = g.listener.Close()
+			delete(a.gates, port)
+		}
+	}
+}
+
+// Kick makes the gates of a namespace that hold connections look for backends now.
+func (a *Activator) Kick(namespace string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for g := range a.room.holding {
+		if g.target().Service.Namespace == namespace {
+			g.kick()
+		}
+	}
+}
+
+// Drain waits until this replica can stop without costing a client anything: proxies have had the grace to
+// stop routing to it, it holds nothing, and what it has spliced has fallen quiet. It goes on serving meanwhile.
+func (a *Activator) Drain(ctx context.Context, grace time.Duration) error {
+	const quiet = 5 * time.Second
+	a.closing.Store(true)
+	began := time.Now()
+	for ticks := time.Tick(250 * time.Millisecond); ; {
+		a.mu.Lock()
+		busy := len(a.room.holding) > 0 || a.arriving.Load() > 0
+		published := false
+		for _, g := range a.gates {
+			published = published || g.withdrawn.Load() == 0
+		}
+		pipes := make([]*pipe, 0, len(a.pipes))
+		for p := range a.pipes {
+			pipes = append(pipes, p)
+		}
+		a.mu.Unlock()
+		busy = busy || published && time.Since(began) < grace || time.Since(time.Unix(0, a.lastArrival.Load())) < quiet
+		for _, p := range pipes {
+			busy = busy || p.busy()
+		}
+		if !busy {
+			return nil
+		}
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return errors.New("stopped with connections still in use")
+		}
+	}
+}

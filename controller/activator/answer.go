@@ -1,0 +1,75 @@
+package activator
+
+import (
+	_ "embed"
+	"fmt"
+	"html"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"lull.dev/lull/controller/metrics"
+)
+
+// refusal is why a connection is not delivered: a metric's label, and what an HTTP client is told.
+type refusal struct{ label, text string }
+
+var (
+	refusedTimeout = refusal{"timeout", "The service did not wake in time."}
+	refusedFull    = refusal{"full", "Too many connections are waiting for the service to wake."}
+	refusedIgnored = refusal{"ignored", "The service is asleep, and is set not to wake for this client or port."}
+)
+
+// The labels of refusals that get no answer.
+const (
+	refusedPolicy    = "network_policy"
+	refusedAbandoned = "abandoned"
+)
+
+//go:embed waiting.html
+var waitingPage string
+
+func response(h head, status int, contentType, body string, headers ...string) []byte {
+	head := fmt.Sprintf("HTTP/1.1 %d %s\r\nContent-Type: %s; charset=utf-8\r\nContent-Length: %d\r\nCache-Control: no-store\r\n"+
+		"X-Content-Type-Options: nosniff\r\nServer: lull\r\nConnection: close\r\n", status, http.StatusText(status), contentType, len(body))
+	if h.method == http.MethodHead {
+		body = ""
+	}
+	return []byte(head + strings.Join(append(headers, "\r\n"), "\r\n") + body)
+}
+
+func answerHealthy(conn *net.TCPConn, h head) {
+	sayAndClose(conn, response(h, http.StatusOK, "text/plain", "ok\n"))
+}
+
+// answerWaiting is a 503, so that nothing takes the page for the app's own or keeps it.
+func answerWaiting(conn *net.TCPConn, h head, service, failure string) {
+	note := "It was asleep because nobody was using it. This page reloads until it is back."
+	if failure != "" {
+		note = "It cannot start at the moment: " + failure + ". This page keeps trying."
+	}
+	page := strings.NewReplacer("{service}", html.EscapeString(service), "{note}", html.EscapeString(note)).Replace(waitingPage)
+	sayAndClose(conn, response(h, http.StatusServiceUnavailable, "text/html", page,
+		"Retry-After: 2", "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; img-src data:"))
+}
+
+// refuse gives an HTTP client a 503, and resets any other.
+func refuse(conn *net.TCPConn, why refusal, failure string) {
+	metrics.Refusals.WithLabelValues(why.label).Inc()
+	h, isHTTP, _ := peekHead(conn, time.Now().Add(10*time.Millisecond), func() {})
+	if !isHTTP {
+		reset(conn)
+		return
+	}
+	if failure != "" {
+		why.text += " Cause: " + failure + "."
+	}
+	sayAndClose(conn, response(h, http.StatusServiceUnavailable, "text/plain", why.text+"\n", "Retry-After: 10"))
+}
+
+// drop resets a connection without a word.
+func drop(conn *net.TCPConn, label string) {
+	metrics.Refusals.WithLabelValues(label).Inc()
+	reset(conn)
+}

@@ -1,0 +1,83 @@
+package activator
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/wake"
+)
+
+const (
+	// silence is how long a client may say nothing before it is taken to wait for a server that speaks first.
+	silence = 300 * time.Millisecond
+	// Connections that have been accepted but not yet held or answered are bounded for each port, where the
+	// rest wait in the kernel's backlog, and over all ports, where the rest are reset.
+	maxArrivingPerPort = 256
+	maxArriving        = 16384
+)
+
+func (g *gate) accept() {
+	slots := make(chan struct{}, maxArrivingPerPort)
+	for {
+		slots <- struct{}{}
+		conn, err := g.listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			g.log.Warn("cannot accept a connection", zap.Stringer("service", g.target().Service), zap.Error(err))
+			time.Sleep(100 * time.Millisecond) // out of descriptors: give others time to close
+			<-slots
+			continue
+		}
+		go func() {
+			defer func() { g.arriving.Add(-1); <-slots }()
+			if g.arriving.Add(1) > maxArriving {
+				drop(conn, refusedFull.label)
+				return
+			}
+			g.greet(conn)
+		}()
+	}
+}
+
+// greet decides what a new connection means. Only those that count are held.
+func (g *gate) greet(conn *net.TCPConn) {
+	var firstByte time.Time
+	h, isHTTP, err := peekHead(conn, time.Now().Add(silence), func() { firstByte = time.Now() })
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+		sayAndClose(conn, []byte(endpoints.Banner)) // a TCP health check, a port scan, or the leader's own dial
+		return
+	}
+	target, source := *g.target(), conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	rules := g.cluster.Rules(g.ctx, target, source)
+	now := time.Now()
+	g.lastArrival.Store(now.UnixNano())
+	asleep := func() bool { return len(g.cluster.Offer(g.ctx, target).Backends) == 0 }
+	c := &held{conn: conn, arrived: now, deadline: now.Add(rules.WakeTimeout), counts: !rules.Ignored}
+	cause := wake.Cause{FirstByte: firstByte, Text: fmt.Sprintf("%s connected to Service %s", source, target.Service.Name)}
+	switch {
+	case rules.Denied:
+		drop(conn, refusedPolicy)
+	case isHTTP && rules.HealthChecks.Match(h.method, h.target, h.agent):
+		answerHealthy(conn, h)
+	case rules.Ignored && asleep():
+		refuse(conn, refusedIgnored, "")
+	case isHTTP && rules.WaitingPage && h.fromBrowser() && asleep():
+		g.wake(now, cause)
+		answerWaiting(conn, h, target.Service.Name, g.cluster.Failure(g.ctx, target))
+	default:
+		if c.counts {
+			g.wake(now, cause)
+		} else {
+			c.deadline = now.Add(dialTimeout) // it may use a pod that is there, but not wait for one
+		}
+		g.hold(c)
+	}
+}

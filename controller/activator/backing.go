@@ -1,0 +1,227 @@
+package activator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/record"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/controller/backends"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/openshift"
+	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/controller/wake"
+)
+
+// Backing is the Cluster of a running controller. It reads only caches, so that it adds no API call to a wake.
+type Backing struct {
+	View     *cluster.View
+	Hub      *stats.Hub
+	Waker    *wake.Waker
+	Policies *netpol.Checker
+	Unidler  *openshift.Unidler
+	Events   record.EventRecorder
+}
+
+// resolved is a Target's objects. Those that are gone are left out.
+type resolved struct {
+	service   *corev1.Service
+	port      corev1.ServicePort
+	workloads []*cluster.Managed
+}
+
+func (b *Backing) resolve(ctx context.Context, target Target) (r resolved) {
+	r.service, _ = b.View.Service(ctx, target.Service)
+	if i := slices.IndexFunc(r.service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == target.Name }); i >= 0 {
+		r.port = r.service.Spec.Ports[i]
+	}
+	for _, ref := range target.Workloads {
+		if m, err := b.View.Managed(ctx, ref); err == nil {
+			r.workloads = append(r.workloads, m)
+		}
+	}
+	return r
+}
+
+// Rules implements Cluster. Where workloads share a Service, a client is ignored only if all ignore it, and
+// admitted only if all admit it, since it could be sent to any of them.
+func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) Rules {
+	r := b.resolve(ctx, target)
+	rules := Rules{Ignored: len(r.workloads) > 0, Denied: r.port.Port == 0} // the Service or its port has gone
+	var pods []netpol.Target
+	for i, m := range r.workloads {
+		pods = append(pods, netpol.Target{Namespace: m.Ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)})
+		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
+		rules.WakeTimeout, rules.WaitingPage = max(rules.WakeTimeout, m.Settings.WakeTimeout), rules.WaitingPage || m.Settings.WaitingPage
+		if checks := m.HealthChecks(); i == 0 {
+			rules.HealthChecks = checks
+		} else {
+			rules.HealthChecks.Paths, rules.HealthChecks.Agents = common(rules.HealthChecks.Paths, checks.Paths), common(rules.HealthChecks.Agents, checks.Agents)
+		}
+	}
+	if len(r.workloads) == 0 {
+		defaults, _ := settings.Resolve(b.View.Defaults, nil, nil)
+		rules.WakeTimeout, rules.HealthChecks = defaults.WakeTimeout, (&cluster.Managed{Settings: defaults}).HealthChecks()
+		pods = append(pods, netpol.Target{Namespace: target.Service.Namespace, Labels: r.service.Spec.Selector})
+	}
+	for _, addr := range b.serving(ctx, target) {
+		if pod := b.View.PodByIP(ctx, addr.Addr()); pod != nil {
+			pods = append(pods, netpol.Target{Namespace: pod.Namespace, Labels: pod.Labels, Ports: cluster.Ports(&pod.Spec)})
+		}
+	}
+	rules.Denied = rules.Denied || slices.ContainsFunc(pods, func(pod netpol.Target) bool { return !b.Policies.Admits(ctx, source, pod, r.port.TargetPort) })
+	return rules
+}
+
+func common(a, b []string) []string {
+	return slices.DeleteFunc(slices.Clone(a), func(item string) bool { return !slices.Contains(b, item) })
+}
+
+// serving are the Service's own ready backends.
+func (b *Backing) serving(ctx context.Context, target Target) (addrs []netip.AddrPort) {
+	all, _ := b.View.Slices(ctx, target.Service) // with an error there are none, and connections wait
+	for _, backend := range backends.Of(all, target.Name) {
+		if backend.Ready && backend.Origin != backends.Activator {
+			addrs = append(addrs, backend.AddrPort)
+		}
+	}
+	return addrs
+}
+
+// Offer implements Cluster.
+func (b *Backing) Offer(ctx context.Context, target Target) Offer {
+	r := b.resolve(ctx, target)
+	offer := Offer{Backends: b.serving(ctx, target), Asleep: b.Unidler.Idled(r.service)}
+	blocked := false
+	for _, m := range r.workloads {
+		offer.Asleep = offer.Asleep || m.Asleep()
+		offer.Backends = append(offer.Backends, b.early(ctx, r, m)...)
+		if m.Settings.MaxScale > 0 {
+			offer.Expected, offer.PerPod = offer.Expected+int(m.Replicas), int(math.Ceil(m.Settings.Target))
+		}
+		blocked = blocked || b.awaitsDependency(ctx, m)
+	}
+	if blocked {
+		offer.Backends = nil
+	}
+	// A dual-stack pod is one backend, not two. The Service's first family is the one that it surely serves.
+	v6 := len(r.service.Spec.IPFamilies) > 0 && r.service.Spec.IPFamilies[0] == corev1.IPv6Protocol
+	if otherFamily := func(a netip.AddrPort) bool { return a.Addr().Is6() != v6 }; slices.ContainsFunc(offer.Backends, func(a netip.AddrPort) bool { return !otherFamily(a) }) {
+		offer.Backends = slices.DeleteFunc(offer.Backends, otherFamily)
+	}
+	slices.SortFunc(offer.Backends, netip.AddrPort.Compare)
+	offer.Backends = slices.Compact(offer.Backends)
+	return offer
+}
+
+// early are the pods whose sidecar has seen their probes pass before the kubelet has.
+func (b *Backing) early(ctx context.Context, r resolved, m *cluster.Managed) (addrs []netip.AddrPort) {
+	reported := b.Hub.EarlyReady(m.Ref)
+	if len(reported) == 0 || m.Asleep() {
+		return nil
+	}
+	pods, _ := b.View.Pods(ctx, m.Workload)
+	selector := labels.SelectorFromValidatedSet(r.service.Spec.Selector)
+	for _, pod := range pods {
+		i := slices.IndexFunc(reported, func(e stats.EarlyPod) bool { return e.UID == string(pod.UID) })
+		if i < 0 || pod.DeletionTimestamp != nil || !selector.Matches(labels.Set(pod.Labels)) || cluster.PodFailure(pod) != "" {
+			continue
+		}
+		if port, ok := cluster.TargetPort(r.port, cluster.Ports(&pod.Spec)); ok {
+			for _, addr := range reported[i].Addrs {
+				addrs = append(addrs, netip.AddrPortFrom(addr, uint16(port)))
+			}
+		}
+	}
+	return addrs
+}
+
+// awaitsDependency reports whether the workload would meet a dependency that is not up, behind a Service
+// where no activator could hold its connection.
+func (b *Backing) awaitsDependency(ctx context.Context, m *cluster.Managed) bool {
+	dependencies, _, _ := b.View.Dependencies(ctx, m)
+	for _, dependency := range dependencies {
+		s, err := b.View.Subject(ctx, dependency)
+		if err != nil || s.Replicas == 0 && !s.Idled() {
+			continue
+		}
+		held := s.WakeServices()
+		for _, service := range s.Services {
+			if len(service.Spec.Ports) == 0 || slices.Contains(held, service) {
+				continue
+			}
+			target := Target{}
+			target.Service.Namespace, target.Service.Name, target.Name = service.Namespace, service.Name, service.Spec.Ports[0].Name
+			if !slices.ContainsFunc(s.Pods, cluster.Ready) || cluster.IsTCP(service.Spec.Ports[0]) && len(b.serving(ctx, target)) == 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Wake implements Cluster.
+func (b *Backing) Wake(ctx context.Context, target Target, cause wake.Cause) (time.Time, error) {
+	covered, errs := time.Now().Add(wake.FenceCovers), make([]error, len(target.Workloads)+1)
+	untils := make([]time.Time, len(target.Workloads))
+	var wakes sync.WaitGroup
+	for i, ref := range target.Workloads {
+		wakes.Go(func() { untils[i], errs[i] = b.Waker.Wake(ctx, ref, cause) })
+	}
+	if service, err := b.View.Service(ctx, target.Service); err == nil && b.Unidler.Idled(service) {
+		errs[len(errs)-1] = b.Unidler.Wake(ctx, target.Service)
+	}
+	wakes.Wait()
+	if len(untils) > 0 {
+		covered = slices.MinFunc(untils, time.Time.Compare)
+	}
+	return covered, errors.Join(errs...)
+}
+
+// failureKinds keep names of images, nodes and quotas away from clients. The Event has them.
+var failureKinds = []struct{ sign, words string }{
+	{"Unschedulable", "no node has room for its pod"},
+	{"CrashLoopBackOff", "it keeps crashing"},
+	{"Image", "its image cannot be pulled"},
+	{"quota", "its namespace's quota is used up"},
+}
+
+// Failure implements Cluster.
+func (b *Backing) Failure(ctx context.Context, target Target) (words string) {
+	for _, m := range b.resolve(ctx, target).workloads {
+		pods, _ := b.View.Pods(ctx, m.Workload)
+		failure := cluster.StartFailure(m.Workload, pods)
+		for _, kind := range failureKinds {
+			if strings.Contains(failure, kind.sign) {
+				return kind.words
+			}
+		}
+		if failure != "" {
+			words = cmp.Or(words, "its pod cannot be created or started")
+		}
+	}
+	return words
+}
+
+// Held implements Cluster.
+func (b *Backing) Held(ref api.Ref, count int) { b.Hub.SetHeld(ref, count) }
+
+// Refused implements Cluster.
+func (b *Backing) Refused(ctx context.Context, target Target) {
+	for _, m := range b.resolve(ctx, target).workloads {
+		b.Events.Eventf(m.Reference(), corev1.EventTypeWarning, string(api.ReasonConnectionsRefused),
+			"The activator is full, and has refused connections to Service %s. Raise the controller's --max-held, or lower %swake-timeout.", target.Service.Name, api.Prefix)
+	}
+}

@@ -1,0 +1,142 @@
+package activator
+
+import (
+	"math"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"lull.dev/lull/controller/metrics"
+)
+
+const (
+	// dialTimeout outlasts one lost SYN. Nothing has been sent when it passes, so the dial is simply repeated.
+	dialTimeout = 1500 * time.Millisecond
+	// maxDials for each backend stays under the listen backlog of most servers.
+	maxDials = 32
+	// A backend that refuses is tried again after minRedial, doubling up to maxRedial.
+	minRedial = 5 * time.Millisecond
+	maxRedial = 40 * time.Millisecond
+	// spreadWindow is how long after one pod has come up a burst waits for the next.
+	spreadWindow = 2 * time.Second
+)
+
+// backend is what a gate knows of one address. Activator.mu covers it.
+type backend struct {
+	addr netip.AddrPort
+	// active counts its connections, those being dialled too.
+	active, dialing int
+	// proven says that the last dial succeeded. Until then it gets one at a time.
+	proven  bool
+	redial  time.Duration
+	retryAt time.Time
+}
+
+// dispatch starts a dial for each connection that has somewhere to go, oldest first, and says how soon to
+// look again. The caller holds Activator.mu.
+func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
+	usable := g.follow(offer, now)
+	share := g.share(offer, usable, now)
+	for len(g.queue) > 0 {
+		c := g.queue[0]
+		if c.counts && !c.arrived.Before(g.covered) && now.Sub(c.arrived) < fencePatience {
+			break
+		}
+		var best *backend
+		for _, b := range usable {
+			free := b.dialing == 0 && !now.Before(b.retryAt) || b.proven && b.dialing < maxDials
+			if free && b.active < share && (best == nil || b.active < best.active) {
+				best = b
+			}
+		}
+		// A pod that is about to prove itself, or is only busy with dials, keeps its turn.
+		if best == nil || slices.ContainsFunc(usable, func(b *backend) bool { return b.redial == 0 && b.active+maxDials <= best.active }) {
+			break
+		}
+		g.queue[0], g.queue = nil, g.queue[1:]
+		if c.presence == finished {
+			g.finished--
+		}
+		c.presence = present
+		best.active++
+		best.dialing++
+		g.dialing++
+		go g.deliver(c, best)
+	}
+	pause = tick
+	for _, b := range usable {
+		if wait := b.retryAt.Sub(now); wait > 0 {
+			pause = min(pause, wait)
+		}
+	}
+	return pause
+}
+
+// follow brings the gate's backends up to date with an offer.
+func (g *gate) follow(offer Offer, now time.Time) []*backend {
+	usable, known := make([]*backend, len(offer.Backends)), g.backends
+	g.backends = make(map[netip.AddrPort]*backend, len(usable))
+	for i, addr := range offer.Backends {
+		if usable[i] = known[addr]; usable[i] == nil {
+			usable[i], g.newBackend = &backend{addr: addr}, now
+		}
+		g.backends[addr] = usable[i]
+	}
+	return usable
+}
+
+// share is the most connections that one pod gets. It is limited while more pods are on their way, or the
+// first to come up would get a whole burst.
+func (g *gate) share(offer Offer, usable []*backend, now time.Time) int {
+	if len(usable) >= offer.Expected || now.Sub(g.newBackend) >= spreadWindow {
+		return math.MaxInt
+	}
+	total := len(g.queue)
+	for _, b := range usable {
+		total += b.active
+	}
+	return max(offer.PerPod, (total+offer.Expected-1)/offer.Expected)
+}
+
+// deliver dials for one connection. If that fails, the connection goes back to the head of the queue.
+func (g *gate) deliver(c *held, b *backend) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	upstream, err := dialer.DialTCP(g.ctx, "tcp", netip.AddrPort{}, b.addr)
+	p := &pipe{client: c.conn, upstream: upstream, retired: g.retired}
+
+	g.mu.Lock()
+	b.dialing--
+	g.dialing--
+	if b.proven = err == nil; b.proven {
+		b.redial, g.pipes[p] = 0, struct{}{}
+	} else {
+		b.active--
+		b.redial = min(max(2*b.redial, minRedial), maxRedial)
+		b.retryAt, g.queue = time.Now().Add(b.redial), slices.Insert(g.queue, 0, c)
+	}
+	g.mu.Unlock()
+	g.kick()
+	if err != nil {
+		return
+	}
+
+	metrics.WakeDuration.Observe(time.Since(c.arrived).Seconds())
+	metrics.Proxied.Inc()
+	p.run()
+	metrics.Proxied.Dec()
+
+	g.mu.Lock()
+	b.active--
+	g.room.leave(c)
+	delete(g.pipes, p)
+	g.mu.Unlock()
+	g.kick()
+}
+
+// retired reports whether a client that reconnected now would be routed past this replica.
+func (g *gate) retired() bool {
+	const proxiesFollow = 2 * time.Second
+	at := g.withdrawn.Load()
+	return g.closing.Load() || at != 0 && time.Since(time.Unix(0, at)) > proxiesFollow
+}

@@ -1,0 +1,245 @@
+package activator
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/wake"
+)
+
+const (
+	// tick is the pace of a gate that holds connections, between the kicks that announce a backend.
+	tick = 100 * time.Millisecond
+	// fencePatience is how long a connection waits for the wake's write when a pod is there to take it.
+	// With the API server away nothing can be scaled down either.
+	fencePatience = time.Second
+	wakeRetry     = 500 * time.Millisecond
+	// maxFinished bounds, for each port, the held connections whose client has closed its side. Most of
+	// them have given up, so past this the oldest go.
+	maxFinished = 1000
+)
+
+// held is a connection that waits. It has no goroutine.
+type held struct {
+	conn              *net.TCPConn
+	arrived, deadline time.Time
+	account           api.Ref
+	// counts is false for a client that wakes nothing.
+	counts bool
+	// presence is as of the last sweep. Activator.mu covers it.
+	presence presence
+}
+
+// gate is one port, with its queue.
+type gate struct {
+	*Activator
+	listener *net.TCPListener
+	current  atomic.Pointer[Target]
+	// withdrawn is when the port left its slice, in Unix nanoseconds; zero while it is published.
+	withdrawn atomic.Int64
+	kicks     chan struct{}
+
+	// Activator.mu covers the rest.
+	queue    []*held
+	finished int
+	dialing  int
+	tallied  tallied
+	backends map[netip.AddrPort]*backend
+	// newBackend is when the last one appeared.
+	newBackend time.Time
+
+	waking bool
+	// covered is the time before which an arrival is safe from a scale-down.
+	covered, wakeAfter, refusedAt time.Time
+}
+
+func newGate(a *Activator, listener *net.TCPListener, target Target) *gate {
+	g := &gate{Activator: a, listener: listener, kicks: make(chan struct{}, 1), backends: map[netip.AddrPort]*backend{}}
+	g.current.Store(&target)
+	return g
+}
+
+func (g *gate) target() *Target { return g.current.Load() }
+
+func (g *gate) kick() {
+	select {
+	case g.kicks <- struct{}{}:
+	default:
+	}
+}
+
+// wake starts a wake, unless one is running or an earlier one covers an arrival at this time.
+func (g *gate) wake(arrived time.Time, cause wake.Cause) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.waking || arrived.Before(g.covered) || time.Now().Before(g.wakeAfter) {
+		return
+	}
+	g.waking = true
+	go func() {
+		target := *g.target()
+		covered, err := g.cluster.Wake(g.ctx, target, cause)
+		g.mu.Lock()
+		if g.waking = false; err == nil {
+			g.covered = covered
+		} else {
+			g.wakeAfter = time.Now().Add(wakeRetry)
+		}
+		g.mu.Unlock()
+		if err != nil {
+			g.log.Warn("cannot wake yet", zap.Stringer("service", target.Service), zap.Error(err))
+		}
+		g.kick()
+	}()
+}
+
+func (g *gate) hold(c *held) {
+	g.mu.Lock()
+	evicted, from, admitted := g.room.admit(g, c)
+	if admitted {
+		g.queue = append(g.queue, c)
+		g.start()
+	}
+	loser := g
+	if evicted != nil {
+		loser = from
+	}
+	announce := (!admitted || evicted != nil) && time.Since(loser.refusedAt) > time.Minute
+	if announce {
+		loser.refusedAt = time.Now()
+	}
+	g.mu.Unlock()
+	g.kick()
+	if announce {
+		g.cluster.Refused(g.ctx, *loser.target())
+	}
+	if evicted != nil {
+		refuse(evicted.conn, refusedFull, "")
+	}
+	if !admitted {
+		refuse(c.conn, refusedFull, "")
+	}
+}
+
+// start runs the gate's loop, if it is not running.
+func (g *gate) start() {
+	if _, running := g.room.holding[g]; !running {
+		g.room.holding[g] = struct{}{}
+		go g.run()
+	}
+}
+
+// evict takes out the oldest connection whose client has finished, or failing that, if allowed, the newest.
+func (g *gate) evict(orNewest bool) *held {
+	i := slices.IndexFunc(g.queue, func(c *held) bool { return c.presence != present })
+	if i >= 0 {
+		g.finished--
+	} else if i = len(g.queue) - 1; !orNewest {
+		return nil
+	}
+	c := g.queue[i]
+	g.queue = slices.Delete(g.queue, i, i+1)
+	return c
+}
+
+// run is the gate's loop. It ends when the gate holds nothing.
+func (g *gate) run() {
+	timer := time.NewTimer(tick)
+	defer timer.Stop()
+	var swept time.Time
+	for {
+		now := time.Now()
+		offer := g.cluster.Offer(g.ctx, *g.target())
+		if now.Sub(swept) >= 5*tick {
+			swept = now
+			g.sweep(now)
+		}
+		g.mu.Lock()
+		pause := g.dispatch(offer, now)
+		g.room.tally(g)
+		var newest time.Time
+		for _, c := range slices.Backward(g.queue) {
+			if c.counts {
+				newest = c.arrived
+				break
+			}
+		}
+		idle := len(g.queue) == 0 && g.dialing == 0
+		if idle {
+			g.queue = nil
+			delete(g.room.holding, g)
+		}
+		g.mu.Unlock()
+		if idle {
+			return
+		}
+		if !newest.IsZero() {
+			if offer.Asleep {
+				newest = now // it was put to sleep though connections wait, as when no leader heard of them
+			}
+			g.wake(newest, wake.Cause{Text: "a connection to Service " + g.target().Service.Name + " is waiting"})
+		}
+		timer.Reset(pause)
+		select {
+		case <-g.kicks:
+		case <-timer.C:
+		case <-g.ctx.Done():
+			return
+		}
+	}
+}
+
+// sweep ends the connections that have waited too long, and those whose client has gone.
+func (g *gate) sweep(now time.Time) {
+	g.mu.Lock()
+	waiting := slices.Clone(g.queue)
+	g.mu.Unlock()
+	seen := make([]presence, len(waiting))
+	for i, c := range waiting {
+		seen[i] = presenceOf(c.conn)
+	}
+
+	var late, abandoned []*held
+	g.mu.Lock()
+	surplus := -maxFinished
+	for i, c := range waiting {
+		if c.presence = seen[i]; c.presence == finished {
+			surplus++
+		}
+	}
+	g.finished = 0
+	g.queue = slices.DeleteFunc(g.queue, func(c *held) bool {
+		switch {
+		case c.presence == gone:
+			abandoned = append(abandoned, c)
+		case c.presence == finished && surplus > 0:
+			abandoned, surplus = append(abandoned, c), surplus-1
+		case !now.Before(c.deadline):
+			late = append(late, c)
+		default:
+			if c.presence == finished {
+				g.finished++
+			}
+			return false
+		}
+		g.room.leave(c)
+		return true
+	})
+	g.mu.Unlock()
+
+	for _, c := range abandoned {
+		drop(c.conn, refusedAbandoned)
+	}
+	if len(late) > 0 {
+		failure := g.cluster.Failure(g.ctx, *g.target())
+		for _, c := range late {
+			go refuse(c.conn, refusedTimeout, failure)
+		}
+	}
+}

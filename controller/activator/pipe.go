@@ -1,0 +1,124 @@
+package activator
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// halfOpenLimit ends a connection that the app has closed and the client neither uses nor closes.
+	halfOpenLimit = time.Minute
+	// When the replica stops, a connection is in use if it carried data this recently. Between HTTP
+	// requests it takes less, since clients expect a server to close there.
+	streamQuiet = 30 * time.Second
+	httpQuiet   = 10 * time.Second
+)
+
+// pipe joins a client to a pod.
+type pipe struct {
+	client, upstream *net.TCPConn
+	retired          func() bool
+	// raw says that the client's stream is not followed request by request.
+	raw atomic.Bool
+	// answered says that the app has closed its side.
+	answered atomic.Bool
+}
+
+// run copies both ways until both have ended, and passes on how each ended: a half-close as a half-close,
+// and a reset as a reset.
+func (p *pipe) run() {
+	uploaded := make(chan struct{})
+	go func() {
+		defer close(uploaded)
+		err := p.upload()
+		if errors.Is(err, io.EOF) {
+			_ = p.upstream.CloseWrite()
+		} else if presenceOf(p.client) == gone {
+			reset(p.upstream)
+		} // otherwise the app has stopped reading, and its answer may still be on the way
+	}()
+	var err error
+	for err == nil {
+		err = relay(p.client, p.upstream)
+	}
+	if errors.Is(err, io.EOF) {
+		_ = p.client.CloseWrite()
+		p.answered.Store(true)
+		_ = p.client.SetReadDeadline(time.Now().Add(halfOpenLimit))
+	} else {
+		reset(p.client)
+		reset(p.upstream)
+	}
+	<-uploaded
+	_ = p.client.Close()
+	_ = p.upstream.Close()
+}
+
+// relay moves what has arrived. Waiting first means that an idle connection holds no pipe for splice(2).
+func relay(to, from *net.TCPConn) error {
+	n, err := awaitBytes(from)
+	if err == nil {
+		_, err = io.CopyN(to, from, int64(n))
+	}
+	return err
+}
+
+// upload follows plain HTTP requests for as long as it can be sure where each ends, so that it can ask for
+// the connection to be closed once the activator should be out of the path. Anything else passes untouched.
+func (p *pipe) upload() (err error) {
+	for err == nil && !p.raw.Load() {
+		err = p.passRequest()
+	}
+	for err == nil {
+		if err = relay(p.upstream, p.client); p.answered.Load() {
+			_ = p.client.SetReadDeadline(time.Now().Add(halfOpenLimit))
+		}
+	}
+	return err
+}
+
+func (p *pipe) passRequest() error {
+	available, err := awaitBytes(p.client)
+	if err != nil {
+		return err
+	}
+	var h head
+	result := notHTTP
+	// A head that is still incomplete goes raw: waiting for the rest could delay a protocol that only looks like HTTP.
+	if err := peek(p.client, func(data []byte) bool { h, result = parseHead(data); return true }); err != nil {
+		return err
+	}
+	if result != complete || !h.plain {
+		p.raw.Store(true)
+		return nil
+	}
+	size := int64(h.size) + h.bodySize
+	if pipelined := int64(available) > size; !pipelined && p.retired() {
+		raw := make([]byte, h.size)
+		if _, err := io.ReadFull(p.client, raw); err != nil {
+			return err
+		}
+		if _, err := p.upstream.Write(withClose(raw)); err != nil {
+			return err
+		}
+		size = h.bodySize
+	}
+	_, err = io.CopyN(p.upstream, p.client, size)
+	return err
+}
+
+// busy reports whether stopping now could cost the client something.
+func (p *pipe) busy() bool {
+	info := tcpInfo(p.client)
+	if info == nil || p.answered.Load() {
+		return false
+	}
+	received, sent := time.Duration(info.Last_data_recv)*time.Millisecond, time.Duration(info.Last_data_sent)*time.Millisecond
+	if p.raw.Load() {
+		return min(received, sent) < streamQuiet || received < sent
+	}
+	return sent < httpQuiet || received < sent || info.Notsent_bytes > 0
+}

@@ -1,0 +1,78 @@
+package activator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
+)
+
+// Follow makes the activator's ports follow its slices. The replica is ready once all of them are open, since
+// being ready is what gets it listed in them.
+func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
+	var opened atomic.Bool
+	return errors.Join(
+		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, func(old, current *discoveryv1.EndpointSlice) {
+			if old != nil && endpoints.IsActivator(old) {
+				for _, port := range old.Ports {
+					a.Withdraw(uint16(ptr.Deref(port.Port, 0)), servicePort(old, port))
+				}
+			}
+			if current != nil && endpoints.IsActivator(current) {
+				a.open(current)
+			}
+			a.Kick(cmp.Or(current, old).Namespace)
+		}),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			// Opening again also repairs a port that was busy the first time.
+			for ticks := time.Tick(time.Minute); ; {
+				var list discoveryv1.EndpointSliceList
+				if err := mgr.GetCache().List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy); err == nil {
+					for i := range list.Items {
+						a.open(&list.Items[i])
+					}
+					opened.Store(true)
+				}
+				a.closeLingering(time.Now())
+				select {
+				case <-ticks:
+				case <-ctx.Done():
+					return nil
+				}
+			}
+		})),
+		mgr.AddReadyzCheck("activator", func(*http.Request) error {
+			if !opened.Load() || a.closing.Load() {
+				return errors.New("starting or stopping")
+			}
+			return nil
+		}),
+	)
+}
+
+func (a *Activator) open(slice *discoveryv1.EndpointSlice) {
+	for _, port := range slice.Ports {
+		if port.Port == nil {
+			continue
+		}
+		if err := a.Publish(uint16(*port.Port), Target{ServicePort: servicePort(slice, port), Workloads: endpoints.WorkloadsOf(slice)}); err != nil {
+			a.log.Error("cannot open an activator port", zap.Error(err))
+		}
+	}
+}
+
+func servicePort(slice *discoveryv1.EndpointSlice, port discoveryv1.EndpointPort) endpoints.ServicePort {
+	return endpoints.ServicePort{Service: endpoints.ServiceOf(slice), Name: ptr.Deref(port.Name, "")}
+}

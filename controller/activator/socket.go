@@ -1,0 +1,112 @@
+package activator
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A client's bytes stay in the kernel until a pod takes them: the activator only peeks. So a held connection
+// costs no buffer, and nothing can be lost between one attempt at a pod and the next.
+
+// maxHead is the longest request head that is understood. A longer one passes as raw TCP.
+const maxHead = 16 << 10
+
+var peekBuffers = sync.Pool{New: func() any { return new([maxHead]byte) }}
+
+// peek shows look what has arrived, again with each arrival, until it is satisfied or the read deadline
+// passes. It gives io.EOF if the stream has ended with nothing left to read.
+func peek(conn *net.TCPConn, look func([]byte) (satisfied bool)) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	err = raw.Read(func(fd uintptr) bool {
+		buffer := peekBuffers.Get().(*[maxHead]byte)
+		defer peekBuffers.Put(buffer)
+		n, _, err := unix.Recvfrom(int(fd), buffer[:], unix.MSG_PEEK)
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case err != nil:
+			failure = err
+		case n == 0:
+			failure = io.EOF
+		default:
+			return look(buffer[:n]) || n == maxHead
+		}
+		return true
+	})
+	return errors.Join(err, failure)
+}
+
+// awaitBytes waits until something can be read, and says how much.
+func awaitBytes(conn *net.TCPConn) (n int, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var failure error
+	err = raw.Read(func(fd uintptr) bool {
+		if n, failure = unix.IoctlGetInt(int(fd), unix.SIOCINQ); n > 0 || failure != nil {
+			return true
+		}
+		var one [1]byte
+		if n, _, failure = unix.Recvfrom(int(fd), one[:], unix.MSG_PEEK); n == 0 && failure == nil {
+			failure = io.EOF
+		}
+		return !errors.Is(failure, unix.EAGAIN)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return n, failure
+}
+
+func tcpInfo(conn *net.TCPConn) (info *unix.TCPInfo) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { info, _ = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+	}
+	return info // nil for a connection that is closed
+}
+
+// presence is whether a client still waits.
+type presence uint8
+
+const (
+	present presence = iota
+	// finished has closed its side. It may have given up, or may be waiting for the answer: TCP cannot tell.
+	finished
+	gone
+)
+
+func presenceOf(conn *net.TCPConn) presence {
+	switch info := tcpInfo(conn); {
+	case info == nil || info.State == unix.BPF_TCP_CLOSE:
+		return gone
+	case info.State == unix.BPF_TCP_CLOSE_WAIT:
+		return finished
+	}
+	return present
+}
+
+// reset closes so that the peer sees a failure, not the clean end of a stream.
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0)
+	_ = conn.Close()
+}
+
+// sayAndClose reads on for a moment after it has answered, since closing with bytes unread would reset the
+// connection and could destroy the answer.
+func sayAndClose(conn *net.TCPConn, answer []byte) {
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if _, err := conn.Write(answer); err == nil && conn.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, io.LimitReader(conn, 8<<20))
+	}
+	_ = conn.Close()
+}

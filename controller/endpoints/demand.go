@@ -1,0 +1,92 @@
+package endpoints
+
+import (
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"lull.dev/lull/api"
+)
+
+// Need is what a workload asks of its Services.
+type Need uint8
+
+// The needs.
+const (
+	// Nothing leaves the Service to its pods.
+	Nothing Need = iota
+	// UntilServed asks for the activator while the Service has no ready backend.
+	UntilServed
+	// Activator asks for it in any case.
+	Activator
+)
+
+// Demand is a managed workload's Services, and its Need.
+type Demand struct {
+	Services []string
+	Need     Need
+}
+
+// demands are those of one term. A new leader starts with none, so their absence proves nothing.
+type demands struct {
+	mu         sync.Mutex
+	term       uint64
+	byWorkload map[api.Ref]Demand
+	byService  map[types.NamespacedName]map[api.Ref]Need
+}
+
+func (d *demands) enter(term uint64) {
+	if d.term != term || d.byWorkload == nil {
+		d.term, d.byWorkload, d.byService = term, map[api.Ref]Demand{}, map[types.NamespacedName]map[api.Ref]Need{}
+	}
+}
+
+// set records a demand, or with nil removes it, and returns the Services that this affects.
+func (d *demands) set(term uint64, ref api.Ref, demand *Demand) (affected []types.NamespacedName) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.enter(term)
+	old, known := d.byWorkload[ref]
+	if known && demand != nil && old.Need == demand.Need && slices.Equal(old.Services, demand.Services) {
+		return nil
+	}
+	delete(d.byWorkload, ref)
+	for _, name := range old.Services {
+		key := types.NamespacedName{Namespace: ref.Namespace, Name: name}
+		if delete(d.byService[key], ref); len(d.byService[key]) == 0 {
+			delete(d.byService, key)
+		}
+		affected = append(affected, key)
+	}
+	if demand == nil {
+		return affected
+	}
+	d.byWorkload[ref] = *demand
+	for _, name := range demand.Services {
+		key := types.NamespacedName{Namespace: ref.Namespace, Name: name}
+		if d.byService[key] == nil {
+			d.byService[key] = map[api.Ref]Need{}
+		}
+		d.byService[key][ref], affected = demand.Need, append(affected, key)
+	}
+	return affected
+}
+
+// on returns the workloads behind a Service, and the greatest of their needs.
+func (d *demands) on(term uint64, service types.NamespacedName) (workloads []api.Ref, need Need) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.enter(term)
+	for ref, n := range d.byService[service] {
+		workloads, need = append(workloads, ref), max(need, n)
+	}
+	return workloads, need
+}
+
+func (d *demands) has(ref api.Ref) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, known := d.byWorkload[ref]
+	return known
+}

@@ -1,0 +1,304 @@
+package endpoints
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/backends"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/neg"
+)
+
+const (
+	// settle is how long the pods must have served before the activator goes. After a sleep is called off,
+	// a pod's failed probe may still be on its way to the slice.
+	settle = 3 * time.Second
+	// orphanPatience is how long the activator stays for pods that Lull no longer manages to come up.
+	orphanPatience = 5 * time.Minute
+	recheck        = time.Second
+)
+
+// Publisher writes the activator's slices, in the leader.
+type Publisher struct {
+	View     *cluster.View
+	Client   client.Client
+	Election *leader.Election
+	Ports    PortRange
+	// NEGs says where a Service's load balancer sends traffic.
+	NEGs func(*corev1.Service) neg.Routing
+	// IdledElsewhere reports whether `oc idle` has idled the Service.
+	IdledElsewhere func(*corev1.Service) bool
+
+	cluster.Trigger[types.NamespacedName]
+	demands  demands
+	ports    allocator
+	replicas atomic.Pointer[[]replica]
+
+	mu       sync.Mutex
+	progress map[types.NamespacedName]progress
+}
+
+// progress is what is remembered of a Service while it has a slice, or cannot be given one.
+type progress struct {
+	term uint64
+	// unwanted and served are when each began to be so.
+	unwanted, served time.Time
+	failure          string
+}
+
+// SetupWithManager starts the publisher.
+func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
+	p.progress = map[types.NamespacedName]progress{}
+	c, err := controller.NewTyped("activator-slices", mgr, controller.TypedOptions[types.NamespacedName]{
+		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[types.NamespacedName](),
+		UsePriorityQueue: ptr.To(false),
+	})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		c.Watch(&p.Trigger),
+		c.Watch(leader.OnElected(p.Election, p.wanted)),
+		mgr.Add(p.Election.While(p.watchReplicas)),
+		cluster.OnChange(ctx, mgr.GetCache(), &corev1.Service{}, func(old, service *corev1.Service) {
+			p.Enqueue(client.ObjectKeyFromObject(cmp.Or(service, old)))
+		}),
+		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, p.sliceChanged),
+	)
+}
+
+// wanted names the Services to look at when a term begins. Those with a Demand announce themselves.
+func (p *Publisher) wanted(ctx context.Context) []types.NamespacedName {
+	keys := p.published(ctx)
+	var list corev1.ServiceList
+	_ = p.View.Cache.List(ctx, &list, client.UnsafeDisableDeepCopy) // a synced cache
+	for i := range list.Items {
+		if p.IdledElsewhere(&list.Items[i]) {
+			keys = append(keys, client.ObjectKeyFromObject(&list.Items[i]))
+		}
+	}
+	return keys
+}
+
+// sliceChanged runs in every replica, so a new leader knows which ports were in use a moment ago.
+func (p *Publisher) sliceChanged(old, slice *discoveryv1.EndpointSlice) {
+	key := ServiceOf(cmp.Or(slice, old))
+	if old != nil && IsActivator(old) {
+		for _, port := range old.Ports {
+			p.ports.release(ServicePort{ServiceOf(old), ptr.Deref(port.Name, "")}, time.Now())
+		}
+	}
+	if slice != nil && IsActivator(slice) {
+		for _, port := range slice.Ports {
+			p.ports.observe(ServicePort{key, ptr.Deref(port.Name, "")}, ptr.Deref(port.Port, 0))
+		}
+	}
+	p.Enqueue(key)
+}
+
+// Demand records what a workload needs. With nil, Lull no longer manages it.
+func (p *Publisher) Demand(ref api.Ref, demand *Demand) {
+	for _, key := range p.demands.set(p.Election.Standing().Term, ref, demand) {
+		p.Enqueue(key)
+	}
+}
+
+// Reconcile publishes, keeps or withdraws one Service's slices.
+func (p *Publisher) Reconcile(ctx context.Context, key types.NamespacedName) (reconcile.Result, error) {
+	term := p.Election.Standing().Term
+	p.mu.Lock()
+	state := p.progress[key]
+	p.mu.Unlock()
+	if state.term != term {
+		state = progress{}
+	}
+	again, err := p.reconcile(ctx, term, key, &state)
+	if apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		again, err = recheck, nil // the cache is behind, and its next event comes sooner
+	}
+	if state.failure = ""; err != nil {
+		state.failure, again = err.Error(), 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state.term = term; state == (progress{term: term}) {
+		delete(p.progress, key)
+	} else {
+		p.progress[key] = state
+	}
+	return reconcile.Result{RequeueAfter: again}, err
+}
+
+func (p *Publisher) reconcile(ctx context.Context, term uint64, key types.NamespacedName, state *progress) (again time.Duration, err error) {
+	all, err := p.View.Slices(ctx, key)
+	if err != nil {
+		return 0, err
+	}
+	own := slices.DeleteFunc(slices.Clone(all), func(s *discoveryv1.EndpointSlice) bool { return !IsActivator(s) })
+	service, err := p.View.Service(ctx, key)
+	if client.IgnoreNotFound(err) != nil {
+		return 0, err
+	}
+	if err != nil || service.DeletionTimestamp != nil || service.Spec.ClusterIP == corev1.ClusterIPNone || service.Spec.Type == corev1.ServiceTypeExternalName {
+		*state = progress{}
+		return 0, p.delete(ctx, own)
+	}
+
+	workloads, need := p.demands.on(term, key)
+	strays, strayAsleep := p.strays(ctx, own)
+	if strayAsleep || p.IdledElsewhere(service) && !p.View.Leaving() {
+		need = Activator
+	}
+	served := hasReadyBackend(service, all) && p.NEGs(service).Pods
+	switch {
+	case need == Activator, need == UntilServed && !served:
+		*state = progress{}
+	case len(own) == 0:
+		*state = progress{}
+		return 0, nil
+	case !state.keeps(served, len(workloads) > 0, len(strays) > 0 || len(WorkloadsOf(own[0])) == 0, time.Now()):
+		*state = progress{}
+		return 0, p.delete(ctx, own)
+	}
+	complete, err := p.publish(ctx, service, own, append(workloads, strays...))
+	switch {
+	case !complete:
+		return 50 * time.Millisecond, err
+	case need != Activator || strayAsleep:
+		return recheck / 2, err
+	}
+	return 0, err
+}
+
+// keeps decides whether a slice that nothing asks for any more should stay a little longer.
+func (s *progress) keeps(served, managed, orphaned bool, now time.Time) bool {
+	if s.unwanted.IsZero() {
+		s.unwanted = now
+	}
+	if !served {
+		s.served = time.Time{}
+		return managed || orphaned && now.Sub(s.unwanted) < orphanPatience
+	}
+	if s.served.IsZero() {
+		s.served = now
+	}
+	return now.Sub(s.served) < settle
+}
+
+// strays are the workloads that a slice names but that have made no Demand in this term, though they sleep
+// or run: the leader has not reached them yet, or no longer manages them.
+func (p *Publisher) strays(ctx context.Context, own []*discoveryv1.EndpointSlice) (strays []api.Ref, asleep bool) {
+	for _, slice := range own {
+		for _, ref := range WorkloadsOf(slice) {
+			if p.demands.has(ref) || slices.Contains(strays, ref) {
+				continue
+			}
+			w, err := p.View.Workload(ctx, ref)
+			unknown := client.IgnoreNotFound(err) != nil
+			if unknown || err == nil && (w.Replicas > 0 || w.Idled()) {
+				strays, asleep = append(strays, ref), asleep || unknown || w.Asleep()
+			}
+		}
+	}
+	return strays, asleep
+}
+
+func hasReadyBackend(service *corev1.Service, all []*discoveryv1.EndpointSlice) bool {
+	return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
+		return slices.ContainsFunc(backends.Of(all, port.Name), func(b backends.Backend) bool { return b.Ready && b.Origin != backends.Activator })
+	})
+}
+
+// publish writes a slice for each family. A replica learns its ports from the slice, at the same moment as
+// the proxies, so it is listed only once it listens.
+func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []*discoveryv1.EndpointSlice, workloads []api.Ref) (complete bool, err error) {
+	replicas := p.replicas.Load()
+	if replicas == nil {
+		return false, nil
+	}
+	var ports []discoveryv1.EndpointPort
+	for _, port := range service.Spec.Ports {
+		if cluster.IsTCP(port) {
+			number, err := p.ports.allocate(p.Ports, ServicePort{client.ObjectKeyFromObject(service), port.Name}, time.Now())
+			if err != nil {
+				return false, err
+			}
+			ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: ptr.To(corev1.ProtocolTCP), Port: &number, AppProtocol: port.AppProtocol})
+		}
+	}
+	complete = true
+	for _, family := range families(service) {
+		want, have := newSlice(service, family, workloads, ports), &discoveryv1.EndpointSlice{}
+		if i := slices.IndexFunc(own, func(s *discoveryv1.EndpointSlice) bool { return s.Name == want.Name }); i >= 0 {
+			have, own = own[i], slices.Concat(own[:i], own[i+1:])
+		}
+		for _, r := range *replicas {
+			addr, has := addressOf(r.pod, family)
+			listed := slices.ContainsFunc(have.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.UID == r.pod.UID })
+			if has && (listed || listens(ctx, addr, ports)) {
+				want.Endpoints = append(want.Endpoints, r.endpoint(addr))
+			} else if has {
+				complete = false
+			}
+		}
+		if err := p.write(ctx, have, want); err != nil {
+			return false, err
+		}
+	}
+	return complete, p.delete(ctx, own)
+}
+
+func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointSlice) error {
+	if have.Name == "" {
+		err := p.Client.Create(ctx, want)
+		if apierrors.IsAlreadyExists(err) {
+			if p.View.Cache.Get(ctx, client.ObjectKeyFromObject(want), have) != nil || IsActivator(have) {
+				return nil // Lull's own, which the cache is about to show
+			}
+			return fmt.Errorf("EndpointSlice %s: the name is taken by a slice that is not Lull's (%s); rename that one", want.Name, api.ReasonNotOwned)
+		}
+		return wrap(err, "create", want)
+	}
+	same := equality.Semantic.DeepEqual
+	if same(have.Ports, want.Ports) && same(have.Endpoints, want.Endpoints) && same(have.OwnerReferences, want.OwnerReferences) &&
+		have.Labels[proxyNameLabel] == want.Labels[proxyNameLabel] && have.Annotations[WorkloadsAnnotation] == want.Annotations[WorkloadsAnnotation] {
+		return nil
+	}
+	want.ResourceVersion = have.ResourceVersion
+	return wrap(client.IgnoreNotFound(p.Client.Update(ctx, want)), "update", want)
+}
+
+func (p *Publisher) delete(ctx context.Context, own []*discoveryv1.EndpointSlice) error {
+	for _, slice := range own {
+		if err := p.Client.Delete(ctx, slice.DeepCopy(), client.Preconditions{UID: &slice.UID}); client.IgnoreNotFound(err) != nil {
+			return wrap(err, "delete", slice)
+		}
+	}
+	return nil
+}
+
+func wrap(err error, verb string, slice *discoveryv1.EndpointSlice) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s EndpointSlice %s/%s: %w", verb, slice.Namespace, slice.Name, err)
+}

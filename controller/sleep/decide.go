@@ -1,0 +1,280 @@
+package sleep
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/wake"
+)
+
+const (
+	// restingRecheck bounds the delay for what no watch reports, such as a new client under an egress policy.
+	restingRecheck = 30 * time.Second
+	// drainRepeat is well inside wire.DrainLimit.
+	drainRepeat = 2 * time.Second
+	// deletionLag is how long after a scale-down its pods may still be deleted, though it has been undone.
+	deletionLag = 2 * time.Second
+	// undoWindow covers the usual sync intervals of GitOps tools.
+	undoWindow = 10 * time.Minute
+)
+
+// backoffs follow each sleep that is undone in a row. The first is short, since it may be a person's apply.
+var backoffs = []time.Duration{2 * time.Minute, 20 * time.Minute, 2 * time.Hour}
+
+type decider struct {
+	Snapshot
+	Memory
+	now time.Time
+}
+
+// Decide takes one step. Keep the Memory that it returns, except where ScaleToZero then fails.
+func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
+	d := &decider{s, m, now}
+	if d.FirstSeen.IsZero() {
+		d.FirstSeen = now
+	}
+	d.observe()
+	var decision Decision
+	if d.Replicas == 0 {
+		decision = d.atZero()
+	} else {
+		decision = d.running()
+	}
+	if decision.State != v1alpha1.Drowsy {
+		d.Step = NotDrowsy
+		// Pods that are about to be deleted must not come back into the Service.
+		if decision.State != v1alpha1.Asleep && now.Sub(d.SleptAt) >= deletionLag || len(d.Pods) == 0 {
+			d.Drained = nil
+		}
+	}
+	if decision.Orders.Drain = d.Drained; len(d.Drained) > 0 {
+		decision.Recheck = min(decision.Recheck, drainRepeat/2)
+	}
+	if len(d.Settings.AwakeDuring) > 0 {
+		decision.Recheck = min(decision.Recheck, now.Truncate(time.Minute).Add(time.Minute).Sub(now))
+	}
+	d.tidy(&decision)
+	if decision.State != d.State {
+		d.State, d.Since = decision.State, now
+	}
+	return decision, d.Memory
+}
+
+// observe moves LastActive on.
+func (d *decider) observe() {
+	if fence := d.Annotations[api.WokenAt]; fence != d.Fence {
+		if d.Fence, d.FenceSeen = fence, d.now; fence != "" {
+			d.LastActive = d.now
+		}
+	}
+	if d.Held > 0 {
+		d.LastActive = d.now
+	}
+	var newest time.Time
+	for _, pod := range d.Pods {
+		sample, sampled := d.Samples[string(pod.UID)]
+		if !sampled || sample.Fault != "" {
+			continue
+		}
+		active := sample.At.Add(-sample.Quiet)
+		d.LastActive = later(d.LastActive, active)
+		if sample.Peer != nil && active.After(newest) {
+			newest, d.Peer = active, sample.Peer
+		}
+	}
+}
+
+// tidy removes annotations that have done their work.
+func (d *decider) tidy(decision *Decision) {
+	if decision.Action != NoAction {
+		return
+	}
+	var spent []string
+	if left := wake.FenceHolds - d.now.Sub(d.FenceSeen); d.Fence != "" && left > 0 {
+		decision.Recheck = min(decision.Recheck, left)
+	} else if d.Fence != "" {
+		spent = append(spent, api.WokenAt)
+	}
+	if d.Annotations[api.IdledServices] != "" && (decision.State == v1alpha1.Awake || decision.State == v1alpha1.Unmanaged) {
+		spent = append(spent, api.IdledServices)
+	}
+	underWay := decision.State == v1alpha1.Drowsy || decision.State == v1alpha1.Waking ||
+		!decision.Notice.Found() && (decision.Reason == api.ReasonActive || decision.Reason == api.ReasonStarting)
+	if d.Annotations[api.SleepRequested] != "" && (!underWay || !d.sleepRequested()) {
+		spent = append(spent, api.SleepRequested)
+	}
+	for _, key := range spent {
+		if decision.Action == NoAction {
+			decision.Action, decision.Annotations = Annotate, map[string]string{}
+		}
+		decision.Annotations[key] = ""
+	}
+}
+
+// sleepRequested ignores an old request: `kubectl rollout undo` brings back a Deployment's old annotations.
+func (d *decider) sleepRequested() bool {
+	text := d.Annotations[api.SleepRequested]
+	at, err := time.Parse(time.RFC3339, text)
+	return text != "" && (err != nil || d.now.Sub(at) < undoWindow)
+}
+
+func (d *decider) atZero() Decision {
+	if !d.Idled() {
+		woken, _ := time.Parse(time.RFC3339, d.Fence)
+		if d.State == v1alpha1.Asleep && !woken.After(d.Since) {
+			// The annotations were replaced while it slept, as `kubectl rollout undo` does.
+			return d.asleep(Annotate, d.marks(max(d.SleptScale, 1)))
+		}
+		d.WakingSince = time.Time{}
+		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
+	}
+	d.SleptScale = d.PreviousScale()
+	cause := ""
+	switch hold := d.hold(); {
+	case hold.Found():
+		cause = "it must be awake (" + string(hold.Reason) + "). " + hold.Message
+	case d.Settings.DryRun:
+		cause = "dry-run is set"
+	case d.Held > 0:
+		cause = "a connection is waiting"
+	case d.Fence != "":
+		cause = "it was asked to, with " + api.WokenAt
+	default:
+		return d.asleep(NoAction, nil)
+	}
+	d.WakingSince = d.now
+	decision := d.waking()
+	decision.Action, decision.WakeCause = Wake, cause
+	return decision
+}
+
+func (d *decider) asleep(action Action, annotations map[string]string) Decision {
+	d.WakingSince = time.Time{}
+	var by []string
+	for _, service := range d.WakeServices() {
+		by = append(by, "a connection to Service "+service.Name)
+	}
+	for _, dependent := range d.Dependents {
+		by = append(by, "the waking of "+dependent.Ref.Target())
+	}
+	if len(d.Settings.AwakeDuring) > 0 {
+		by = append(by, "the start of its awake-during hours")
+	}
+	return Decision{
+		State: v1alpha1.Asleep, Action: action, Annotations: annotations, Recheck: restingRecheck,
+		Verdict: verdict(api.ReasonIdled, "Scaled from %d to 0. It wakes on %.800s.", d.SleptScale, strings.Join(by, ", or ")),
+	}
+}
+
+// marks are the annotations of a sleep.
+func (d *decider) marks(replicas int32) map[string]string {
+	var byPodLabel []string
+	for _, service := range d.Services {
+		if !d.SelectsTemplate(service) {
+			byPodLabel = append(byPodLabel, service.Name)
+		}
+	}
+	return map[string]string{
+		api.IdledAt: d.now.UTC().Format(time.RFC3339), api.PreviousScale: strconv.Itoa(int(replicas)),
+		api.IdledServices: strings.Join(byPodLabel, ","), api.SleepRequested: "", api.WokenAt: "",
+	}
+}
+
+// hold gives what keeps the workload up whatever its traffic, and wakes it if it sleeps.
+func (d *decider) hold() Verdict {
+	set := &d.Settings
+	switch {
+	case d.Obstacle.Found():
+		return d.Obstacle
+	case d.Paused:
+		return verdict(api.ReasonPaused, "Lull is paused. Set the chart value paused to false to resume.")
+	case set.IdleAfter == 0:
+		return verdict(api.ReasonSleepDisabled, "%sidle-after is never.", api.Prefix)
+	case d.now.Before(set.AwakeUntil):
+		return verdict(api.ReasonHeldAwake, "%sawake-until holds it awake until %s.", api.Prefix, set.AwakeUntil.UTC().Format(time.RFC3339))
+	case set.AwakeDuring.Contains(d.now):
+		return verdict(api.ReasonAwakeHours, "%sawake-during keeps it awake: %.200q.", api.Prefix, set.Given["awake-during"])
+	}
+	if i := slices.IndexFunc(d.Dependents, func(w *cluster.Workload) bool { return w.Replicas > 0 }); i >= 0 {
+		return verdict(api.ReasonNeeded, "%s depends on it, and is not asleep.", d.Dependents[i].Ref.Target())
+	}
+	return Verdict{}
+}
+
+func (d *decider) running() Decision {
+	var notice Verdict
+	if d.State == v1alpha1.Asleep {
+		d.WakingSince, d.LastActive = d.now, d.now
+		notice = d.noteWhoWoke()
+	} else if d.State == "" && d.Fence != "" && d.readyPods() == 0 {
+		d.WakingSince = d.now
+	}
+	if !d.WakingSince.IsZero() && d.readyPods() > 0 {
+		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", d.now.Sub(d.WakingSince).Round(100*time.Millisecond))
+		d.WakingSince, d.NotIdleBefore = time.Time{}, d.now
+	}
+	if d.Idled() {
+		// Somebody else scaled it up, or a sleep or a wake stopped between its two writes. The fence ends each.
+		d.NotIdleBefore = d.now
+	}
+	decision := d.awake()
+	if notice.Found() {
+		decision.Notice = notice
+	}
+	if d.Idled() {
+		decision.Action, decision.Annotations, decision.WakeCause = Wake, nil, "a sleep was interrupted"
+	}
+	return decision
+}
+
+// noteWhoWoke backs off from a tool that restores the replicas from a manifest.
+func (d *decider) noteWhoWoke() Verdict {
+	if !d.Writer.ByManifest || d.now.Sub(d.Since) > undoWindow {
+		d.Backoff = nil
+	} else {
+		undone := int32(1)
+		if d.Backoff != nil {
+			undone += d.Backoff.Undone
+		}
+		d.Backoff = &v1alpha1.Backoff{Undone: undone, By: d.Writer.Manager, Until: stamp(d.now.Add(backoffs[min(int(undone), len(backoffs))-1]))}
+	}
+	if d.Writer.Manager == "" || d.Writer.Manager == api.FieldManager {
+		return Verdict{}
+	}
+	return verdict(api.ReasonWaking, "Scaled from 0 to %d by %.100q.", d.Replicas, d.Writer.Manager)
+}
+
+func (d *decider) readyPods() int32 { return readyPods(d.Subject) }
+
+func readyPods(s *cluster.Subject) (n int32) {
+	for _, pod := range s.Pods {
+		if cluster.Ready(pod) {
+			n++
+		}
+	}
+	return n
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// brief drops the zero parts that time.Duration prints: 15m, not 15m0s.
+func brief(d time.Duration) string {
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}

@@ -1,0 +1,169 @@
+package sleep
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+)
+
+// Verdict is a reason with its explanation. The zero value is "nothing in the way".
+type Verdict struct {
+	Reason  api.Reason
+	Message string
+}
+
+func verdict(reason api.Reason, format string, args ...any) Verdict {
+	return Verdict{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Found reports whether there is a verdict.
+func (v Verdict) Found() bool { return v.Reason != "" }
+
+// LeftAlone reports whether the verdict makes the workload Unmanaged, rather than merely awake.
+func (v Verdict) LeftAlone() bool {
+	return v.Reason == api.ReasonOptedOut || v.Reason == api.ReasonOwnedElsewhere || v.Reason == api.ReasonScaledToZero
+}
+
+// Obstacle gives the first thing in the workload's own objects that rules out sleep, whatever the traffic.
+// It does not look at Enabled, so it can also tell what labelling a namespace would do.
+func Obstacle(s *cluster.Subject) Verdict {
+	for _, check := range []func(*cluster.Subject) Verdict{ownership, badSettings, volumes, podNetwork, services} {
+		if found := check(s); found.Found() {
+			return found
+		}
+	}
+	return Verdict{}
+}
+
+func ownership(s *cluster.Subject) Verdict {
+	switch {
+	case s.OptedOut:
+		return verdict(api.ReasonOptedOut, "It is marked %s=false.", api.Enabled)
+	case s.Owner != nil:
+		return verdict(api.ReasonOwnedElsewhere, "%s %s owns it, and would undo a change of replicas. If that kind has a scale subresource, "+
+			"add it to the chart's extraKinds, and Lull manages the owner.", s.Owner.Kind, s.Owner.Name)
+	case s.HPA != nil && ownedByKEDA(s.HPA):
+		return verdict(api.ReasonOwnedElsewhere, "KEDA scales it, through HorizontalPodAutoscaler %s. Remove the ScaledObject to hand it to Lull.", s.HPA.Name)
+	case s.HPA != nil && ptr.Deref(s.HPA.Spec.MinReplicas, 1) == 0:
+		return verdict(api.ReasonOwnedElsewhere, "HorizontalPodAutoscaler %s scales it to zero. Set its minReplicas to 1 to hand that to Lull.", s.HPA.Name)
+	case s.Replicas == 0 && !s.Idled():
+		return verdict(api.ReasonScaledToZero, "Somebody else scaled it to zero, so requests do not wake it. Scale it up to hand it back to Lull.")
+	}
+	return Verdict{}
+}
+
+func ownedByKEDA(hpa metav1.Object) bool {
+	return hpa.GetLabels()["scaledobject.keda.sh/name"] != "" ||
+		slices.ContainsFunc(hpa.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.Kind == "ScaledObject" })
+}
+
+func badSettings(s *cluster.Subject) Verdict {
+	if len(s.Problems) == 0 {
+		return Verdict{}
+	}
+	texts := make([]string, len(s.Problems))
+	for i, problem := range s.Problems {
+		texts[i] = problem.String()
+	}
+	return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %.900s", strings.Join(texts, "; "))
+}
+
+func volumes(s *cluster.Subject) Verdict {
+	if !s.LosesVolumes {
+		return Verdict{}
+	}
+	return verdict(api.ReasonUnsupported, "Scaling down would delete its volumes, so Lull never does. "+
+		"Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain to let it sleep.")
+}
+
+func podNetwork(s *cluster.Subject) Verdict {
+	if s.Template.Spec.HostNetwork {
+		return verdict(api.ReasonUnsupported, "Its pods use the host's network, where the sidecar cannot tell their traffic from the node's.")
+	}
+	if mesh := meshOf(s); mesh != "" {
+		return verdict(api.ReasonUnsupported, "It is in a service mesh (%s), whose traffic Lull can neither measure nor hold. "+
+			"Take it out of the mesh to let it sleep, or mark it %s=false.", mesh, api.Enabled)
+	}
+	return Verdict{}
+}
+
+// meshOf also reads what asks for injection, since a sleeping workload has no pod to show it.
+func meshOf(s *cluster.Subject) string {
+	pods := []corev1.PodTemplateSpec{s.Template}
+	for _, pod := range s.Pods {
+		pods = append(pods, corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})
+	}
+	const dataplane, inject = "istio.io/dataplane-mode", "sidecar.istio.io/inject"
+	for i := range pods {
+		pod := &pods[i]
+		switch {
+		case cluster.HasContainer(&pod.Spec, "istio-proxy"), pod.Labels[inject] == "true",
+			s.NamespaceLabels["istio-injection"] == "enabled" && pod.Labels[inject] != "false" && pod.Annotations[inject] != "false":
+			return "Istio's sidecar"
+		case cluster.HasContainer(&pod.Spec, "linkerd-proxy"), pod.Annotations["linkerd.io/inject"] == "enabled":
+			return "Linkerd's sidecar"
+		case pod.Labels[dataplane] == "ambient", pod.Annotations["ambient.istio.io/redirection"] == "enabled",
+			s.NamespaceLabels[dataplane] == "ambient" && pod.Labels[dataplane] != "none":
+			return "Istio's ambient mode"
+		}
+	}
+	return ""
+}
+
+func services(s *cluster.Subject) Verdict {
+	wakeable := len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0
+	for _, service := range s.Services {
+		// Behind a headless Service, depends-on does the waking.
+		if slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone && len(s.Dependents) > 0 {
+			continue
+		}
+		if why := cannotStandIn(s, service); why != "" {
+			return verdict(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
+				service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
+		}
+		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return !s.IgnoresPort(port) })
+	}
+	if !wakeable {
+		return verdict(api.ReasonNoService, "No Service leads to it, so nothing could wake it. "+
+			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
+	}
+	return Verdict{}
+}
+
+func cannotStandIn(s *cluster.Subject, service *corev1.Service) string {
+	spec := &service.Spec
+	switch {
+	case spec.ClusterIP == corev1.ClusterIPNone:
+		return "it is headless, so its clients dial pods directly (" + api.Prefix + "depends-on on those clients wakes it instead)"
+	case spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
+		return "with externalTrafficPolicy: Local, nodes that run no activator would drop its traffic; use Cluster"
+	case ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal:
+		return "with internalTrafficPolicy: Local, nodes that run no activator would drop its traffic; use Cluster"
+	case spec.PublishNotReadyAddresses:
+		return "with publishNotReadyAddresses, it sends clients to pods that are stopping or have not started"
+	case hasGKENEGs(service):
+		return "GKE's own controller keeps its NEGs, and may not attach the activator; ask for them with " + api.NEG + " instead"
+	}
+	for _, port := range spec.Ports {
+		if !cluster.IsTCP(port) && !s.IgnoresPort(port) {
+			return fmt.Sprintf("port %d is %s, and only TCP can be held (%signore-ports leaves out one port)", port.Port, port.Protocol, api.Prefix)
+		}
+	}
+	return ""
+}
+
+func hasGKENEGs(service *corev1.Service) bool {
+	var status struct {
+		Groups map[string]string `json:"network_endpoint_groups"`
+	}
+	text := service.Annotations["cloud.google.com/neg-status"]
+	return text != "" && (json.Unmarshal([]byte(text), &status) != nil || len(status.Groups) > 0)
+}

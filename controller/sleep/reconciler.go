@@ -1,0 +1,212 @@
+package sleep
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/autoscale"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/metrics"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/wire"
+)
+
+// catchUp is a fallback: the cache's own event normally comes first.
+const catchUp = 200 * time.Millisecond
+
+// Reconciler applies Decide to every workload, in the leader.
+type Reconciler struct {
+	View       *cluster.View
+	Client     client.Client
+	Election   *leader.Election
+	Hub        *stats.Hub
+	Publisher  *endpoints.Publisher
+	Autoscaler *autoscale.Runner
+	Waker      *wake.Waker
+	Policies   *netpol.Checker
+	Events     record.EventRecorder
+	Paused     bool
+	Grace      time.Duration
+
+	cluster.Trigger[api.Ref]
+
+	mu      sync.Mutex
+	tracked map[api.Ref]*tracked
+}
+
+// tracked is one workload in one term. The queue gives it to one goroutine at a time.
+type tracked struct {
+	term   uint64
+	uid    types.UID
+	memory Memory
+	status v1alpha1.SleeperStatus
+	// written is the resourceVersion of the last write. The cache's older ones would undo it.
+	written string
+}
+
+// Reconcile takes one workload one step.
+func (r *Reconciler) Reconcile(ctx context.Context, ref api.Ref) (reconcile.Result, error) {
+	m, err := r.View.Managed(ctx, ref)
+	var again time.Duration
+	switch {
+	case apierrors.IsNotFound(err), err == nil && m.Deleting:
+		err = r.forget(ctx, ref)
+	case err != nil:
+	case !m.Enabled:
+		err = r.release(ctx, m)
+	default:
+		again, err = r.step(ctx, m)
+	}
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return reconcile.Result{RequeueAfter: catchUp}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: again}, nil
+}
+
+func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duration, error) {
+	sleeper := r.sleeperOf(ctx, m.Ref)
+	t := r.track(m, sleeper)
+	if order, err := resourceversion.CompareResourceVersion(m.ResourceVersion, t.written); err == nil && order < 0 {
+		return catchUp, nil
+	}
+	s, err := r.snapshot(ctx, m, &t.memory)
+	if err != nil {
+		return 0, err
+	}
+	now := time.Now()
+	decision, memory := Decide(s, t.memory, now)
+	if decision.Action == ScaleToZero {
+		if err := r.scaleToZero(ctx, m, decision.Annotations); err != nil {
+			return 0, err
+		}
+		t.written = m.ResourceVersion
+	}
+	t.memory = memory
+	r.direct(&s, &decision)
+	switch decision.Action {
+	case Wake:
+		_, err = r.Waker.Wake(ctx, m.Ref, wake.Cause{Text: decision.WakeCause})
+	case Annotate:
+		if err = r.View.Annotate(ctx, m.Workload, decision.Annotations); err == nil {
+			t.written = m.ResourceVersion
+		}
+	}
+	err = errors.Join(err, r.explain(ctx, t, sleeper, &s, &decision, now))
+	if decision.State == v1alpha1.Unmanaged {
+		err = errors.Join(err, r.Hub.Release(ctx, m.Ref))
+	}
+	return decision.Recheck, err
+}
+
+func (r *Reconciler) track(m *cluster.Managed, sleeper *v1alpha1.Sleeper) *tracked {
+	term := r.Election.Standing().Term
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := r.tracked[m.Ref]
+	if t == nil || t.term != term || t.uid != m.UID {
+		t = &tracked{term: term, uid: m.UID}
+		if sleeper != nil && ownedBy(sleeper, m.Workload) {
+			t.status = *sleeper.Status.DeepCopy()
+			t.memory = recall(&t.status)
+		}
+		r.tracked[m.Ref] = t
+	}
+	return t
+}
+
+func (r *Reconciler) scaleToZero(ctx context.Context, m *cluster.Managed, marks map[string]string) error {
+	if err := r.View.Annotate(ctx, m.Workload, marks); err != nil {
+		return err
+	}
+	// A Deployment's controller answers the annotation with a write of its own, which may come first. That
+	// changes nothing that the decision rested on, whereas every wake removes the mark.
+	for range 5 {
+		err := r.View.Scale(ctx, m.Workload, 0)
+		if err == nil {
+			metrics.Sleeps.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
+		}
+		if !apierrors.IsConflict(err) {
+			return err
+		}
+		live, liveErr := r.View.LiveWorkload(ctx, m.Ref)
+		if liveErr != nil || !StillDecided(m.Workload, live) {
+			return err
+		}
+		m.ResourceVersion = live.ResourceVersion
+	}
+	return errors.New("scale " + m.Ref.String() + " to 0: it keeps changing")
+}
+
+// direct passes a decision on to the sidecars, the publisher and the autoscaler.
+func (r *Reconciler) direct(s *Snapshot, d *Decision) {
+	r.Autoscaler.Track(s.Ref, autoscaled(s) && s.Replicas > 0)
+	var demand endpoints.Demand
+	switch d.State {
+	case v1alpha1.Unmanaged:
+		if s.Replicas > 0 || s.Idled() {
+			r.Publisher.Demand(s.Ref, nil) // the slice stays while its pods come up
+		} else {
+			r.Publisher.Demand(s.Ref, &demand)
+		}
+		return
+	case v1alpha1.Drowsy, v1alpha1.Asleep:
+		demand.Need = endpoints.Activator
+	case v1alpha1.Waking:
+		demand.Need = endpoints.UntilServed
+	}
+	for _, service := range s.WakeServices() {
+		demand.Services = append(demand.Services, service.Name)
+	}
+	r.Publisher.Demand(s.Ref, &demand)
+	r.Hub.Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders})
+}
+
+// explain writes the Sleeper and the Events.
+func (r *Reconciler) explain(ctx context.Context, t *tracked, sleeper *v1alpha1.Sleeper, s *Snapshot, d *Decision, now time.Time) error {
+	var peerPod *corev1.Pod
+	if peer := t.memory.Peer; peer != nil {
+		peerPod = r.View.PodByIP(ctx, peer.Addr)
+	}
+	status, events := statusOf(&t.status, s, &t.memory, d, report{
+		Proxied:  slices.ContainsFunc(s.Services, func(service *corev1.Service) bool { return r.Publisher.Stands(ctx, service) }),
+		Load:     r.Autoscaler.Load(s.Ref),
+		NotOwned: r.Hub.NotOwned(s.Ref),
+		Activity: activityOf(t.status.LastActivity, s, &t.memory, peerPod, r.View.Namespace),
+	}, now)
+	t.status = status
+	err := r.writeSleeper(ctx, s.Workload, sleeper, &status)
+	for _, event := range events {
+		kind := corev1.EventTypeNormal
+		if slices.Contains(warnings, event.Reason) {
+			kind = corev1.EventTypeWarning
+		}
+		r.Events.Event(s.Reference(), kind, string(event.Reason), event.Message)
+		if event.Reason == api.ReasonWakeTimedOut {
+			metrics.WakeTimeouts.WithLabelValues(metrics.Labels(s.Ref)...).Inc()
+		}
+	}
+	return err
+}
+
+func nonce() uint64 { return rand.Uint64N(1<<53-1) + 1 }

@@ -1,0 +1,149 @@
+package sleep
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/metrics"
+	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/kinds"
+)
+
+// sleeperOf returns the workload's Sleeper from the cache, or nil.
+func (r *Reconciler) sleeperOf(ctx context.Context, ref api.Ref) *v1alpha1.Sleeper {
+	var sleeper v1alpha1.Sleeper
+	if r.View.Cache.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.SleeperName()}, &sleeper, client.UnsafeDisableDeepCopy) != nil {
+		return nil
+	}
+	return &sleeper
+}
+
+func ownedBy(sleeper *v1alpha1.Sleeper, w *cluster.Workload) bool {
+	return slices.ContainsFunc(sleeper.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == w.UID })
+}
+
+func emptySleeper(ref api.Ref) *v1alpha1.Sleeper {
+	return &v1alpha1.Sleeper{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.SleeperName()}}
+}
+
+// writeSleeper replaces the whole status, with no precondition: the leader's memory is the truth, and if an
+// old leader's write lands last, its event brings another.
+func (r *Reconciler) writeSleeper(ctx context.Context, w *cluster.Workload, cached *v1alpha1.Sleeper, status *v1alpha1.SleeperStatus) error {
+	if cached != nil && !ownedBy(cached, w) { // that of an earlier workload of the same name
+		return r.deleteSleeper(ctx, cached)
+	}
+	if cached != nil && equality.Semantic.DeepEqual(&cached.Status, status) {
+		return nil
+	}
+	if cached == nil {
+		sleeper, target := emptySleeper(w.Ref), w.Reference()
+		sleeper.Spec.Target = v1alpha1.Target{APIVersion: target.APIVersion, Kind: target.Kind, Name: target.Name}
+		sleeper.OwnerReferences = []metav1.OwnerReference{{APIVersion: target.APIVersion, Kind: target.Kind, Name: target.Name, UID: w.UID, Controller: ptr.To(true)}}
+		if err := r.Client.Create(ctx, sleeper); apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			return nil
+		} else if client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("create the Sleeper of %s: %w", w.Ref, err)
+		}
+	}
+	value, err := json.Marshal(status)
+	if err == nil {
+		patch := fmt.Appendf(nil, `[{"op":"add","path":"/status","value":%s}]`, value)
+		err = r.Client.Status().Patch(ctx, emptySleeper(w.Ref), client.RawPatch(types.JSONPatchType, patch))
+	}
+	if err != nil {
+		return fmt.Errorf("write the Sleeper of %s: %w", w.Ref, err)
+	}
+	return nil
+}
+
+func (r *Reconciler) deleteSleeper(ctx context.Context, sleeper *v1alpha1.Sleeper) error {
+	if err := r.Client.Delete(ctx, sleeper.DeepCopy(), client.Preconditions{UID: &sleeper.UID}); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete Sleeper %s: %w", client.ObjectKeyFromObject(sleeper), err)
+	}
+	return nil
+}
+
+// release hands back a workload whose namespace has left. The Sleeper goes last, so that a new leader can
+// tell that there is work left.
+func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) error {
+	if m.Asleep() {
+		_, err := r.Waker.Wake(ctx, m.Ref, wake.Cause{Text: "Lull no longer manages its namespace"})
+		return err // the wake's own writes bring the next reconcile
+	}
+	if marked := HasState(m.Annotations); marked || r.sleeperOf(ctx, m.Ref) != nil {
+		if err := Unmark(ctx, r.View, r.Client, m.Workload); err != nil {
+			return err
+		}
+	}
+	return r.forget(ctx, m.Ref)
+}
+
+// forget drops all that is kept for a workload.
+func (r *Reconciler) forget(ctx context.Context, ref api.Ref) error {
+	r.mu.Lock()
+	delete(r.tracked, ref)
+	r.mu.Unlock()
+	r.Autoscaler.Track(ref, false)
+	r.Publisher.Demand(ref, nil)
+	metrics.Forget(ref)
+	if err := r.Hub.Release(ctx, ref); err != nil {
+		return err
+	}
+	if sleeper := r.sleeperOf(ctx, ref); sleeper != nil {
+		return r.deleteSleeper(ctx, sleeper)
+	}
+	return nil
+}
+
+// HasState reports whether any of Lull's state is among the annotations.
+func HasState(annotations map[string]string) bool {
+	return slices.ContainsFunc(api.StateAnnotations, func(key string) bool { _, has := annotations[key]; return has })
+}
+
+// Unmark removes Lull's state from a workload that is not asleep, and from the ReplicaSets to which a
+// Deployment has copied it.
+func Unmark(ctx context.Context, view *cluster.View, kube client.Writer, w *cluster.Workload) error {
+	if HasState(w.Annotations) {
+		removals := map[string]string{}
+		for _, key := range api.StateAnnotations {
+			removals[key] = ""
+		}
+		if err := view.Annotate(ctx, w, removals); err != nil {
+			return err
+		}
+	}
+	if w.Kind != kinds.Deployment {
+		return nil
+	}
+	var sets appsv1.ReplicaSetList
+	err := view.Live.List(ctx, &sets, client.InNamespace(w.Ref.Namespace), client.MatchingLabelsSelector{Selector: w.Selector})
+	for i := range sets.Items {
+		set := &sets.Items[i]
+		if owner := metav1.GetControllerOf(set); owner != nil && owner.UID == w.UID && HasState(set.Annotations) {
+			before := set.DeepCopy()
+			for _, key := range api.StateAnnotations {
+				delete(set.Annotations, key)
+			}
+			err = errors.Join(err, client.IgnoreNotFound(kube.Patch(ctx, set, client.MergeFrom(before))))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove Lull's annotations from the ReplicaSets of %s: %w", w.Ref, err)
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package sleep
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/netpol"
+)
+
+func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, memory *Memory) (s Snapshot, err error) {
+	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.Hub.Samples(m.Ref), Held: r.Hub.Held(m.Ref)}
+	if s.Subject, err = r.View.Subject(ctx, m); err != nil {
+		return s, err
+	}
+	if s.Metering, err = r.View.MeteringOf(ctx, s.Subject); err != nil {
+		return s, err
+	}
+	if s.Obstacle, err = r.obstacle(ctx, s.Subject); err != nil {
+		return s, err
+	}
+	if memory.State == v1alpha1.Asleep && m.Replicas > 0 && m.Annotations[api.WokenAt] == "" {
+		if s.Writer, err = r.View.ReplicasWriter(ctx, m.Workload); err != nil {
+			return s, err
+		}
+	}
+	if memory.Step != NotDrowsy {
+		s.Routing = r.routing(ctx, s.Subject, memory)
+	}
+	return s, nil
+}
+
+// obstacle adds to Obstacle what other objects in the cluster have to say.
+func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject) (Verdict, error) {
+	found := Obstacle(s)
+	if found.LeftAlone() || found.Reason == api.ReasonInvalidSetting {
+		return found, nil
+	}
+	if _, problem, err := r.View.Dependencies(ctx, s.Managed); err != nil || problem != "" {
+		return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %sdepends-on: %.800s", api.Prefix, problem), err
+	}
+	if found.Found() {
+		return found, nil
+	}
+	var ports []intstr.IntOrString
+	for _, service := range s.WakeServices() {
+		if missing := r.Publisher.MissingFamily(service); missing != "" {
+			return Verdict{api.ReasonUnsupported, missing}, nil
+		}
+		for _, port := range service.Spec.Ports {
+			if cluster.IsTCP(port) && !s.IgnoresPort(port) {
+				ports = append(ports, port.TargetPort)
+			}
+		}
+	}
+	target := netpol.Target{Namespace: s.Ref.Namespace, Labels: s.Template.Labels, Ports: cluster.Ports(&s.Template.Spec)}
+	if why, err := r.Policies.Obstacle(ctx, target, ports); err != nil || why != "" {
+		return Verdict{api.ReasonNetworkPolicy, why}, err
+	}
+	return Verdict{}, nil
+}
+
+func (r *Reconciler) routing(ctx context.Context, s *cluster.Subject, memory *Memory) (routing Routing) {
+	services := s.WakeServices()
+	for _, service := range services {
+		routing.LoadBalanced = routing.LoadBalanced || service.Annotations[api.NEG] != ""
+		routing.Publishing = cmp.Or(routing.Publishing, r.Publisher.AwaitPublished(ctx, service, s.Ref))
+		routing.Withdrawing = cmp.Or(routing.Withdrawing, r.Publisher.AwaitWithdrawn(ctx, service, s.Pods))
+	}
+	if routing.Publishing != "" || routing.Withdrawing != "" || !memory.NeedsConfirming(r.Grace, time.Now()) {
+		routing.Confirming = "proxies to stop routing to the pods"
+		return routing
+	}
+	for _, service := range services {
+		if routing.Confirming = r.Publisher.AwaitRouted(ctx, service); routing.Confirming != "" {
+			break
+		}
+	}
+	return routing
+}

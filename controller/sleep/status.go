@@ -1,0 +1,280 @@
+package sleep
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+)
+
+// activityLag is how far lastActivity may fall behind before it alone is worth a write.
+const activityLag = time.Minute
+
+// report is what a status shows beside the decision.
+type report struct {
+	Proxied  bool
+	Load     *v1alpha1.Load
+	NotOwned string
+	Activity *v1alpha1.Activity
+}
+
+// stamp rounds to what the API stores, so that a status compares equal to its stored self.
+func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+
+// recall rebuilds what it can of an earlier leader's memory.
+func recall(status *v1alpha1.SleeperStatus) Memory {
+	m := Memory{State: status.State, Backoff: status.Backoff}
+	if status.Since != nil {
+		m.Since = status.Since.Time
+	}
+	if status.LastActivity != nil {
+		m.LastActive = status.LastActivity.Time.Time
+	}
+	if status.State == v1alpha1.Waking {
+		m.WakingSince = m.Since
+	}
+	if status.Savings != nil && status.Savings.Current != nil {
+		m.SleptScale = status.Savings.Current.Replicas
+	}
+	return m
+}
+
+// statusOf gives the next status, and the Events that its changes call for.
+func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, m *Memory, d *Decision, r report, now time.Time) (v1alpha1.SleeperStatus, []Verdict) {
+	since := stamp(m.Since)
+	status := v1alpha1.SleeperStatus{
+		State: d.State, Reason: d.Reason, Message: d.Message, Since: &since, Mode: v1alpha1.Serve,
+		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: m.Backoff,
+		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, m, d, now), Conditions: slices.Clone(before.Conditions),
+	}
+	if r.Proxied || d.State == v1alpha1.Drowsy || d.State == v1alpha1.Asleep || d.State == v1alpha1.Waking {
+		status.Mode = v1alpha1.Proxy
+	}
+	for _, service := range s.WakeServices() {
+		status.Services = append(status.Services, service.Name)
+	}
+
+	var events []Verdict
+	if d.Notice.Found() {
+		events = append(events, d.Notice)
+	}
+	if announces(before, d) {
+		events = append(events, d.Verdict)
+	}
+	set := func(kind string, holds bool, v Verdict) (changed bool) {
+		if !v.Found() {
+			meta.RemoveStatusCondition(&status.Conditions, kind)
+			return false
+		}
+		condition := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: string(v.Reason), Message: v.Message, LastTransitionTime: stamp(now)}
+		if holds {
+			condition.Status = metav1.ConditionTrue
+		}
+		return meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	if slices.Contains(unhindered, d.Reason) {
+		set(v1alpha1.ConditionCanSleep, true, verdict(api.ReasonActive, "Only traffic keeps it awake."))
+	} else {
+		set(v1alpha1.ConditionCanSleep, false, d.Verdict)
+	}
+	if d.Notice.Reason == api.ReasonWoke {
+		set(v1alpha1.ConditionLastWake, true, d.Notice)
+	} else if d.Reason == api.ReasonWakeTimedOut {
+		set(v1alpha1.ConditionLastWake, false, d.Verdict)
+	}
+	if sizing := sizingOf(s, d); set(v1alpha1.ConditionAutoscaling, sizing.Reason == api.ReasonScaled, sizing) && sizing.Reason != api.ReasonScaled {
+		events = append(events, sizing)
+	}
+	if advice := meterAdvice(s); set(v1alpha1.ConditionMeter, false, advice) {
+		events = append(events, advice)
+	}
+	var taken Verdict
+	if r.NotOwned != "" {
+		taken = Verdict{api.ReasonNotOwned, r.NotOwned}
+	}
+	if set(v1alpha1.ConditionStatsService, false, taken) {
+		events = append(events, taken)
+	}
+
+	if !equality.Semantic.DeepEqual(before, &status) || isNews(before.LastActivity, r.Activity, s.Settings.IdleAfter) {
+		status.LastActivity = r.Activity
+	}
+	return status, events
+}
+
+var unhindered = []api.Reason{
+	api.ReasonActive, api.ReasonStarting, api.ReasonFallingAsleep, api.ReasonIdled, api.ReasonWouldIdle, api.ReasonWaking, api.ReasonWakeTimedOut,
+}
+
+var warnings = []api.Reason{
+	api.ReasonWakeTimedOut, api.ReasonSidecarMissing, api.ReasonStatsMissing, api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy,
+	api.ReasonSleepUndone, api.ReasonRoutingStalled, api.ReasonNotOwned, api.ReasonMeterUnavailable, api.ReasonHealthChecksCount,
+}
+
+func announces(before *v1alpha1.SleeperStatus, d *Decision) bool {
+	switch d.Reason {
+	case api.ReasonActive, api.ReasonStarting, api.ReasonWaking: // whoever scales up announces the wake
+		return false
+	case api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy, api.ReasonHeldAwake:
+		return before.Message != d.Message
+	case api.ReasonWakeTimedOut: // the cause may show only later, but then changes its wording with each retry
+		return before.Reason != d.Reason || strings.Contains(before.Message, leftToStart) && !strings.Contains(d.Message, leftToStart)
+	}
+	return before.Reason != d.Reason
+}
+
+func isNews(old, latest *v1alpha1.Activity, idleAfter time.Duration) bool {
+	if old == nil || latest == nil {
+		return latest != nil
+	}
+	lag := activityLag
+	if idleAfter > 0 {
+		lag = min(lag, idleAfter)
+	}
+	return latest.Time.Sub(old.Time.Time) >= lag || old.Peer == "" && latest.Peer != "" || old.Peer == latest.Peer && old.Every == nil && latest.Every != nil
+}
+
+// autoscaled reports whether Lull sizes the workload while it is awake.
+func autoscaled(s *Snapshot) bool {
+	return s.Settings.MaxScale > 0 && s.HPA == nil && !s.Paused && !s.Settings.DryRun && len(s.Problems) == 0 && !s.Obstacle.LeftAlone()
+}
+
+func sizingOf(s *Snapshot, d *Decision) Verdict {
+	switch set := &s.Settings; {
+	case d.State == v1alpha1.Unmanaged:
+	case s.HPA != nil:
+		return verdict(api.ReasonScaledByHPA, "HorizontalPodAutoscaler %s sizes it while it is awake. Lull only takes it to zero and back.", s.HPA.Name)
+	case autoscaled(s):
+		return verdict(api.ReasonScaled, "Lull keeps it between %d and %d replicas, for a %s of %g each.", set.MinScale, set.MaxScale, set.Metric, set.Target)
+	}
+	return Verdict{}
+}
+
+func meterAdvice(s *Snapshot) Verdict {
+	if s.Obstacle.LeftAlone() {
+		return Verdict{}
+	}
+	for _, service := range s.WakeServices() {
+		if s.Settings.Meter == settings.SocketMeter && service.Annotations[api.NEG] != "" {
+			return verdict(api.ReasonHealthChecksCount, "The load balancer's health checks of Service %s look like traffic to the socket meter, "+
+				"and keep it awake. Set %smeter: http and restart its pods.", service.Name, api.Prefix)
+		}
+		for _, port := range service.Spec.Ports {
+			if s.Settings.Meter == settings.HTTPMeter && cluster.IsTCP(port) && port.TargetPort.Type == intstr.Int && !s.IgnoresPort(port) {
+				return verdict(api.ReasonMeterUnavailable, "Service %s has the numeric targetPort %d, which the http meter cannot take over, so the socket "+
+					"meter counts it. Give the container port a name, use that name as the targetPort, and restart the pods.", service.Name, port.TargetPort.IntVal)
+			}
+		}
+	}
+	return Verdict{}
+}
+
+func savingsOf(before *v1alpha1.Savings, s *Snapshot, m *Memory, d *Decision, now time.Time) *v1alpha1.Savings {
+	dryRun := d.Reason == api.ReasonWouldIdle
+	saving := dryRun || d.State == v1alpha1.Asleep
+	savings := v1alpha1.Savings{Since: stamp(now)}
+	if before != nil {
+		savings = *before
+	}
+	if savings.Current != nil && (!saving || savings.Current.DryRun != dryRun) {
+		savings.Slept, savings.WouldHaveSlept = savings.Totals(now)
+		savings.Current = nil
+	}
+	if saving && savings.Current == nil {
+		replicas := m.SleptScale
+		if dryRun {
+			replicas = s.Replicas
+		}
+		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: requestsOf(s.Subject, replicas), DryRun: dryRun}
+	}
+	return &savings
+}
+
+// requestsOf prefers a pod to the template, since a LimitRange fills in defaults.
+func requestsOf(s *cluster.Subject, replicas int32) corev1.ResourceList {
+	spec := &s.Template.Spec
+	if len(s.Pods) > 0 {
+		spec = &s.Pods[0].Spec
+	}
+	running := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
+	total := corev1.ResourceList{}
+	for _, container := range append(running, spec.Containers...) {
+		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+			if request, has := container.Resources.Requests[name]; has {
+				request = request.DeepCopy()
+				request.Mul(int64(replicas))
+				request.Add(total[name])
+				total[name] = request
+			}
+		}
+	}
+	return total
+}
+
+// activityOf describes the last activity. peerPod is the pod at the peer's address, if there is one.
+func activityOf(before *v1alpha1.Activity, s *Snapshot, m *Memory, peerPod *corev1.Pod, lullNamespace string) *v1alpha1.Activity {
+	if m.LastActive.IsZero() {
+		return before
+	}
+	peer := m.Peer
+	if peer == nil { // a new leader, or pods that nobody has called
+		activity := v1alpha1.Activity{}
+		if before != nil {
+			activity = *before
+		}
+		activity.Time = stamp(m.LastActive)
+		return &activity
+	}
+	activity := &v1alpha1.Activity{Time: stamp(m.LastActive), Peer: peer.Addr.String(), Port: int32(peer.Port)}
+	if peer.Every > 0 {
+		activity.Every = &metav1.Duration{Duration: max(peer.Every.Round(100*time.Millisecond), time.Millisecond)}
+	}
+	if peerPod != nil {
+		activity.Pod = peerPod.Namespace + "/" + peerPod.Name
+	}
+	ignore := func(name, value string) {
+		if given := s.Settings.Given[name]; given != "" && !strings.EqualFold(given, "none") {
+			value = given + "," + value
+		}
+		activity.IgnoreWith = fmt.Sprintf("%s%s: %s", api.Prefix, name, value)
+	}
+	switch {
+	case strings.HasPrefix(peer.Path, "/metrics") && !strings.ContainsAny(peer.Path, " ,\"'\n"):
+		ignore("ignore-paths", fmt.Sprintf("%.100s", peer.Path))
+	case peerPod != nil && peerPod.Namespace == lullNamespace: // a real client, through the activator
+	case peer.Outbound || isMetricsPort(s, int32(peer.Port)):
+		ignore("ignore-ports", fmt.Sprint(peer.Port))
+	case peerPod != nil && peerPod.Namespace != s.Ref.Namespace:
+		ignore("ignore-from", peerPod.Namespace)
+	default:
+		ignore("ignore-from", fmt.Sprintf("%s/%d", peer.Addr, peer.Addr.BitLen()))
+	}
+	return activity
+}
+
+// isMetricsPort reports whether the port is named for metrics, and is not the only one.
+func isMetricsPort(s *Snapshot, number int32) bool {
+	if len(s.Metering.Ports)+len(s.Metering.PortNames) < 2 {
+		return false
+	}
+	declared := cluster.Ports(&s.Template.Spec)
+	for _, service := range s.Services {
+		for _, port := range service.Spec.Ports {
+			if target, _ := cluster.TargetPort(port, declared); target == number && strings.Contains(port.Name+port.TargetPort.StrVal, "metrics") {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package sleep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/internal/kinds"
+)
+
+// SetupWithManager starts the reconciler, and watches all that a Snapshot reads.
+func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
+	r.tracked = map[api.Ref]*tracked{}
+	c, err := controller.NewTyped("sleep", mgr, controller.TypedOptions[api.Ref]{
+		Reconciler: leader.Only(r.Election, r), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[api.Ref](), UsePriorityQueue: ptr.To(false),
+	})
+	if err != nil {
+		return err
+	}
+	r.Hub.OnChange(r.Enqueue)
+	r.Autoscaler.OnChange(r.Enqueue)
+	informers := mgr.GetCache()
+	errs := []error{
+		c.Watch(&r.Trigger),
+		c.Watch(leader.OnElected(r.Election, r.everything)),
+		r.watchWorkloads(ctx, informers, kinds.Deployment),
+		r.watchWorkloads(ctx, informers, kinds.StatefulSet),
+		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref { return r.View.Candidates(pod) }),
+		watch(ctx, r, informers, &v1alpha1.Sleeper{}, func(s *v1alpha1.Sleeper) []api.Ref { return []api.Ref{s.Ref()} }),
+		watch(ctx, r, informers, &corev1.Service{}, func(s *corev1.Service) []api.Ref {
+			refs, _ := r.View.MaySelect(ctx, s) // a synced cache; and every workload is rechecked in time
+			return refs
+		}),
+		watch(ctx, r, informers, &discoveryv1.EndpointSlice{}, endpoints.WorkloadsOf),
+		watch(ctx, r, informers, &autoscalingv2.HorizontalPodAutoscaler{}, func(hpa *autoscalingv2.HorizontalPodAutoscaler) []api.Ref {
+			return []api.Ref{{Namespace: hpa.Namespace, Kind: hpa.Spec.ScaleTargetRef.Kind, Name: hpa.Spec.ScaleTargetRef.Name}}
+		}),
+		watch(ctx, r, informers, &corev1.Namespace{}, func(namespace *corev1.Namespace) []api.Ref {
+			refs, _ := r.View.Workloads(ctx, namespace.Name)
+			return refs
+		}),
+		// A policy in any namespace can shut out the activator, and the chart's ConfigMap says that Lull is leaving.
+		watch(ctx, r, informers, &networkingv1.NetworkPolicy{}, func(*networkingv1.NetworkPolicy) []api.Ref { return r.managed() }),
+		watch(ctx, r, informers, &corev1.ConfigMap{}, func(*corev1.ConfigMap) []api.Ref { return r.everything(ctx) }),
+	}
+	for _, kind := range r.View.Kinds {
+		errs = append(errs, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			// The kind's CRD may be installed after Lull.
+			for r.watchWorkloads(ctx, informers, kind) != nil {
+				select {
+				case <-time.After(5 * time.Second):
+				case <-ctx.Done():
+					return nil
+				}
+			}
+			return nil
+		})))
+	}
+	return errors.Join(errs...)
+}
+
+// watch queues the workloads that an object concerns, as it was and as it is. Followers skip the work.
+func watch[T interface {
+	client.Object
+	comparable
+}](ctx context.Context, r *Reconciler, informers cache.Informers, kind T, concerns func(T) []api.Ref) error {
+	return cluster.OnChange(ctx, informers, kind, func(old, current T) {
+		var none T
+		for _, object := range []T{old, current} {
+			if object != none && r.Election.Standing().Leading() {
+				for _, ref := range concerns(object) {
+					r.Enqueue(ref)
+				}
+			}
+		}
+	})
+}
+
+func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informers, kind kinds.Kind) error {
+	return cluster.OnChange(ctx, informers, cluster.Object(kind), func(old, current client.Object) {
+		if !r.Election.Standing().Leading() {
+			return
+		}
+		object := cmp.Or(current, old)
+		r.Enqueue(api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()})
+		if old != nil && current != nil && old.GetGeneration() == current.GetGeneration() && maps.Equal(old.GetAnnotations(), current.GetAnnotations()) {
+			return
+		}
+		for _, version := range []client.Object{old, current} {
+			if version != nil {
+				for _, ref := range r.View.Related(ctx, cluster.Convert(kind, version)) {
+					r.Enqueue(ref)
+				}
+			}
+		}
+	})
+}
+
+// everything names each workload, and each Sleeper in case its workload has gone.
+func (r *Reconciler) everything(ctx context.Context) []api.Ref {
+	refs, _ := r.View.Workloads(ctx, "") // synced caches
+	var sleepers v1alpha1.SleeperList
+	_ = r.View.Cache.List(ctx, &sleepers, client.UnsafeDisableDeepCopy)
+	for i := range sleepers.Items {
+		refs = append(refs, sleepers.Items[i].Ref())
+	}
+	return refs
+}
+
+func (r *Reconciler) managed() (refs []api.Ref) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for ref := range r.tracked {
+		refs = append(refs, ref)
+	}
+	return refs
+}

@@ -1,0 +1,168 @@
+// Package wake brings workloads back from zero. Any replica may do it, leader or not.
+//
+// A wake always ends by writing api.WokenAt with the resourceVersion that it read. That write is a fence:
+// a scale-down that was decided before it meets a conflict, and none is decided while the annotation stands.
+package wake
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/metrics"
+)
+
+const (
+	// FenceHolds is how long the leader leaves api.WokenAt in place after it last changed.
+	FenceHolds = 5 * time.Second
+	// FenceCovers is how long after sending that write a replica may rely on it. It is well inside
+	// FenceHolds, and each side measures on its own clock.
+	FenceCovers = 2 * time.Second
+
+	// A workload's own controller writes its status several times as pods start.
+	maxConflicts = 10
+)
+
+// Write is one step of a wake: a scale-up, or else the fence.
+type Write struct {
+	Replicas    int32
+	Annotations map[string]string
+}
+
+// Next gives the write that a wake needs now. A wake is over when there is none, or after the fence.
+func Next(m *cluster.Managed, now time.Time) (Write, bool) {
+	managed := m.Enabled && !m.OptedOut
+	switch {
+	case m.Asleep():
+		replicas := m.PreviousScale()
+		if managed {
+			replicas = max(replicas, m.Settings.MinScale)
+		}
+		if managed && m.Settings.MaxScale > 0 {
+			replicas = min(replicas, m.Settings.MaxScale)
+		}
+		return Write{Replicas: replicas}, true
+	case m.Replicas == 0, !managed && !m.Idled():
+		return Write{}, false // somebody else's zero stands, and what Lull does not manage needs no fence
+	}
+	fence := map[string]string{api.IdledAt: "", api.PreviousScale: ""}
+	if managed {
+		fence[api.WokenAt] = now.UTC().Format(time.RFC3339Nano)
+	}
+	return Write{Annotations: fence}, true
+}
+
+// Cause says why a workload is woken.
+type Cause struct {
+	// Text ends the sentence "Scaled from 0 to N because".
+	Text string
+	// FirstByte is when a client's first byte arrived, if that is the cause.
+	FirstByte time.Time
+}
+
+// Waker wakes workloads. Callers never queue behind another workload's wake.
+type Waker struct {
+	View   *cluster.View
+	Events record.EventRecorder
+
+	mu      sync.Mutex
+	flights map[api.Ref]*flight
+}
+
+type flight struct {
+	done    chan struct{}
+	covered time.Time
+	err     error
+}
+
+// Wake wakes the workload, and at the same time all that it depends on. The workload will not be scaled
+// to zero under a connection that arrived before the time returned.
+func (w *Waker) Wake(ctx context.Context, ref api.Ref, cause Cause) (covered time.Time, err error) {
+	m, err := w.View.Managed(ctx, ref)
+	if err != nil {
+		return time.Now().Add(FenceCovers), client.IgnoreNotFound(err)
+	}
+	flights := []*flight{w.start(ctx, m, cause)}
+	dependencies, _, err := w.View.Dependencies(ctx, m)
+	for _, dependency := range dependencies {
+		flights = append(flights, w.start(ctx, dependency, Cause{Text: ref.Target() + " depends on it"}))
+	}
+	for _, f := range flights {
+		<-f.done
+		err = errors.Join(err, f.err)
+	}
+	return flights[0].covered, err
+}
+
+func (w *Waker) start(ctx context.Context, m *cluster.Managed, cause Cause) *flight {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if f, running := w.flights[m.Ref]; running {
+		return f
+	}
+	if w.flights == nil {
+		w.flights = map[api.Ref]*flight{}
+	}
+	ref, f := m.Ref, &flight{done: make(chan struct{})}
+	w.flights[ref] = f
+	go func() {
+		// Others may join this flight, so the caller that began it must not be able to cancel it.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		f.covered, f.err = w.wake(ctx, m, cause)
+		w.mu.Lock()
+		delete(w.flights, ref)
+		w.mu.Unlock()
+		close(f.done)
+	}()
+	return f
+}
+
+func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time.Time, error) {
+	for conflicts := 0; ; {
+		now := time.Now()
+		write, needed := Next(m, now)
+		var err error
+		switch {
+		case !needed:
+			return now.Add(FenceCovers), nil
+		case write.Replicas > 0:
+			err = w.scaleUp(ctx, m, write.Replicas, cause)
+		default:
+			if err = w.View.Annotate(ctx, m.Workload, write.Annotations); err == nil {
+				return now.Add(FenceCovers), nil
+			}
+		}
+		if apierrors.IsConflict(err) && conflicts < maxConflicts {
+			conflicts++
+			m.Workload, err = w.View.LiveWorkload(ctx, m.Ref)
+		}
+		if err != nil {
+			return time.Time{}, client.IgnoreNotFound(err)
+		}
+	}
+}
+
+func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32, cause Cause) error {
+	sent := time.Now()
+	if err := w.View.Scale(ctx, m.Workload, replicas); err != nil {
+		if !apierrors.IsConflict(err) {
+			w.Events.Eventf(m.Reference(), corev1.EventTypeWarning, string(api.ReasonWaking), "Cannot wake yet, and will try again: %.800s", err.Error())
+		}
+		return err
+	}
+	if !cause.FirstByte.IsZero() {
+		metrics.WakeRequestDelay.Observe(sent.Sub(cause.FirstByte).Seconds())
+	}
+	metrics.Wakes.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
+	w.Events.Eventf(m.Reference(), corev1.EventTypeNormal, string(api.ReasonWaking), "Scaled from 0 to %d because %s", replicas, cause.Text)
+	return nil
+}
