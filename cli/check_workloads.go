@@ -1,0 +1,225 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+)
+
+const reachWebhook = "see that the webhook is ready and that the API server can reach its port: open the firewall or NetworkPolicy, or set webhook.hostNetwork"
+
+// managed are the workloads in scope that should have sidecars.
+func (c *checker) managed() ([]forecast, error) {
+	forecasts, err := c.forecasts()
+	return slices.DeleteFunc(slices.Clone(forecasts), func(f forecast) bool { return f.subject.OptedOut || f.Reason == api.ReasonOwnedElsewhere }), err
+}
+
+// webhook asks the API server to admit a pod of a real workload, without creating it. The webhook fails
+// open, so only the sidecar in the answer shows that it was reached.
+func (c *checker) webhook(ctx context.Context) ([]finding, error) {
+	forecasts, err := c.managed()
+	if err != nil {
+		return nil, err
+	}
+	var refused error
+	tried := map[string]bool{}
+	for _, f := range forecasts {
+		if tried[f.Workload.Namespace] {
+			continue // one refusal, as by a full quota, is likely to hold for the whole namespace
+		}
+		tried[f.Workload.Namespace] = true
+		pod := probePod(f.subject.Workload)
+		if _, refused = c.warnings.during(func() error { return c.client.Create(ctx, pod, client.DryRunAll) }); refused != nil {
+			continue
+		}
+		if pod.Annotations[api.Target] == "" {
+			return []finding{failure(reachWebhook, "A dry-run pod of %s came back without the sidecar.", c.label(f.Workload))}, nil
+		}
+		return nil, nil
+	}
+	// With no pod to try, a warning about a bad setting proves the same connection.
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
+		GenerateName: "lull-check-", Labels: map[string]string{api.Enabled: "true"}, Annotations: map[string]string{api.Prefix + "idle-after": "check"},
+	}}
+	warnings, err := c.warnings.during(func() error { return c.client.Create(ctx, namespace, client.DryRunAll) })
+	if err != nil {
+		return nil, cmp.Or(refused, err)
+	}
+	if !slices.ContainsFunc(warnings, func(text string) bool { return strings.Contains(text, api.Prefix+"idle-after") }) {
+		return []finding{failure(reachWebhook, "A dry run with a bad setting drew no warning from the webhook.")}, nil
+	}
+	return nil, nil
+}
+
+// probePod passes Pod Security's strictest level, and a quota that demands requests if the workload's pods do.
+func probePod(w *cluster.Workload) *corev1.Pod {
+	container := corev1.Container{Name: "app", Image: "check.invalid/none", SecurityContext: &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false), RunAsNonRoot: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}}
+	if own := w.Template.Spec.Containers; len(own) > 0 {
+		container.Image, container.Resources = own[0].Image, own[0].Resources
+	}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.Ref.Namespace, GenerateName: "lull-check-", OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: w.Kind.GroupVersion().String(), Kind: w.Kind.Kind, Name: w.Ref.Name, UID: w.UID, Controller: new(true),
+		}}},
+		Spec: corev1.PodSpec{
+			Containers:      []corev1.Container{container},
+			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		},
+	}
+}
+
+func (c *checker) sidecars(context.Context) (findings []finding, _ error) {
+	forecasts, err := c.managed()
+	for _, f := range forecasts {
+		bare := slices.DeleteFunc(slices.Clone(f.subject.Pods), func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp != nil || cluster.HasContainer(&pod.Spec, api.SidecarContainer)
+		})
+		if len(bare) == 0 {
+			continue
+		}
+		problem := fmt.Sprintf("%s has %s without it, so it stays awake", c.label(f.Workload), count(len(bare), "pod"))
+		restart := fmt.Sprintf("kubectl rollout restart %s -n %s", short(f.Workload), f.Workload.Namespace)
+		if why := bare[0].Annotations[api.Skipped]; why != "" {
+			findings = append(findings, warning("remove that cause and restart it, or label it "+api.Enabled+"=false", "%s: %s.", problem, why))
+		} else {
+			findings = append(findings, failure(restart, "%s.", problem))
+		}
+	}
+	return findings, err
+}
+
+var pullFailures = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable"}
+
+// image looks at pods that have tried, and at pull secrets: a namespace in which all sleeps has no such pod.
+func (c *checker) image(ctx context.Context) (findings []finding, _ error) {
+	forecasts, err := c.managed()
+	if err != nil {
+		return nil, err
+	}
+	reported := map[string]bool{}
+	for _, f := range forecasts {
+		for _, pod := range f.subject.Pods {
+			for _, status := range pod.Status.ContainerStatuses {
+				if waiting := status.State.Waiting; status.Name == api.SidecarContainer && waiting != nil && slices.Contains(pullFailures, waiting.Reason) && !reported[pod.Namespace] {
+					reported[pod.Namespace] = true
+					findings = append(findings, failure("make that image reachable; for a private registry, create a pull Secret in this namespace and list it in the chart's sidecar.pullSecrets",
+						"Namespace %s cannot pull %s: pod %s: %s: %s", pod.Namespace, status.Image, pod.Name, waiting.Reason, waiting.Message))
+				}
+			}
+		}
+	}
+	enabled, err := c.enabledNamespaces(ctx, c.in, c.scope())
+	for _, namespace := range enabled {
+		for _, name := range c.in.pullSecrets {
+			secret := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
+			if err := c.client.Get(ctx, client.ObjectKey{Namespace: namespace.Name, Name: name}, secret); apierrors.IsNotFound(err) {
+				findings = append(findings, failure(fmt.Sprintf("kubectl create secret docker-registry %s -n %s --docker-server=... --docker-username=... --docker-password=...", name, namespace.Name),
+					"Namespace %s lacks the pull Secret %s.", namespace.Name, name))
+			} else if err != nil {
+				return findings, err
+			}
+		}
+	}
+	return findings, client.IgnoreNotFound(err)
+}
+
+// policies evaluates afresh, since a Sleeper shows only the first of its obstacles. A user who may not read
+// all the cluster's policies gets what the controller has found.
+func (c *checker) policies(context.Context) (findings []finding, _ error) {
+	messages := map[api.Ref]string{}
+	for i := range c.sleepers {
+		if message := cannotSleep(&c.sleepers[i], api.ReasonNetworkPolicy); message != "" {
+			messages[c.sleepers[i].Ref()] = message
+		}
+	}
+	forecasts, err := c.managed()
+	for _, f := range forecasts {
+		if f.policyErr == nil {
+			messages[f.Workload] = f.policy
+		}
+	}
+	for _, ref := range slices.SortedFunc(maps.Keys(messages), byRef) {
+		if prose, advice := policyAdvice(messages[ref]); prose != "" {
+			f := failure(cmp.Or(advice, "see docs/network-policy.md"), "%s stays awake. %s", c.label(ref), prose)
+			if i := slices.IndexFunc(findings, func(earlier finding) bool { return earlier.Fix == f.Fix }); i >= 0 {
+				findings[i].Problem += "\n" + f.Problem
+			} else {
+				findings = append(findings, f)
+			}
+		}
+	}
+	return findings, err
+}
+
+// cannotSleep is the Sleeper's message, if this reason keeps the workload awake.
+func cannotSleep(s *v1alpha1.Sleeper, reason api.Reason) string {
+	if s.Status.Reason == reason {
+		return s.Status.Message
+	}
+	if c := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionCanSleep); c != nil && c.Reason == string(reason) {
+		return c.Message
+	}
+	return ""
+}
+
+func (c *checker) settings(ctx context.Context) (findings []finding, _ error) {
+	add := func(object, target string, problem settings.Problem) {
+		key := api.Prefix + problem.Name
+		findings = append(findings, failure(fmt.Sprintf("%s, or remove it: kubectl annotate %s %s", problem.Fix, target, quote(key+"-")), "%s has %s: %.80q.", object, key, problem.Value))
+	}
+	enabled, err := c.enabledNamespaces(ctx, c.in, c.scope())
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	for _, namespace := range enabled {
+		_, problems := settings.Resolve(c.in.defaults, namespace.Annotations, nil)
+		for _, problem := range problems {
+			add("namespace/"+namespace.Name, "namespace/"+namespace.Name, problem)
+		}
+	}
+	forecasts, err := c.managed()
+	for _, f := range forecasts {
+		for _, problem := range f.subject.Problems {
+			if problem.Source == settings.FromWorkload {
+				add(c.label(f.Workload), short(f.Workload)+" -n "+f.Workload.Namespace, problem)
+			}
+		}
+		if f.dependencies != "" {
+			findings = append(findings, failure("edit "+api.Prefix+"depends-on", "The depends-on of %s: %s.", c.label(f.Workload), f.dependencies))
+		}
+	}
+	return findings, err
+}
+
+// health passes on the faults that only the controller can see.
+func (c *checker) health(context.Context) (findings []finding, _ error) {
+	for i := range c.sleepers {
+		s := &c.sleepers[i]
+		why := fmt.Sprintf("kubectl lull why %s -n %s", short(s.Ref()), s.Namespace)
+		for _, reason := range []api.Reason{api.ReasonStatsMissing, api.ReasonRoutingStalled, api.ReasonSleepUndone} {
+			if message := cannotSleep(s, reason); message != "" {
+				findings = append(findings, warning(why, "%s: %s: %s", c.label(s.Ref()), reason, message))
+			}
+		}
+		if last := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionLastWake); last != nil && last.Status == metav1.ConditionFalse {
+			findings = append(findings, warning(why, "%s failed its last wake: %s", c.label(s.Ref()), last.Message))
+		}
+	}
+	return findings, c.sleepersErr
+}

@@ -1,0 +1,216 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+)
+
+// toggle holds the flags that enable and disable share.
+type toggle struct {
+	on              bool
+	restart, dryRun bool
+	output          format
+}
+
+func (p *plugin) enableCommand() *cobra.Command {
+	return p.toggleCommand(&toggle{on: true}, &cobra.Command{
+		Use:   "enable [NAMESPACE...]",
+		Short: "Turn Lull on in a namespace",
+		Long: "Label a namespace, by default the current one, with lull.dev/enabled=true.\n" +
+			"Running pods get the sidecar when they are next created, and stay awake until then.",
+		Example: "  kubectl lull enable staging --dry-run\n  kubectl lull enable staging --restart",
+	}, "Restart the workloads whose pods lack the sidecar", "Change nothing; show what would sleep, and why the rest would not")
+}
+
+func (p *plugin) disableCommand() *cobra.Command {
+	return p.toggleCommand(&toggle{}, &cobra.Command{
+		Use:     "disable [NAMESPACE...]",
+		Short:   "Turn Lull off in a namespace, which wakes everything in it",
+		Example: "  kubectl lull disable staging --restart",
+	}, "Restart the workloads whose pods have the sidecar", "Change nothing; show what would wake, and what has the sidecar")
+}
+
+func (p *plugin) toggleCommand(t *toggle, cmd *cobra.Command, restartUsage, dryRunUsage string) *cobra.Command {
+	cmd.ValidArgsFunction = p.completeNamespaces
+	cmd.Flags().BoolVar(&t.restart, "restart", false, restartUsage)
+	cmd.Flags().BoolVar(&t.dryRun, "dry-run", false, dryRunUsage)
+	cmd.Flags().BoolVarP(&p.allNamespaces, "all-namespaces", "A", false, "With --dry-run, cover every namespace")
+	t.output.addTo(cmd)
+	cmd.RunE = p.connected(func(ctx context.Context, namespaces []string) error {
+		switch {
+		case p.allNamespaces && (len(namespaces) > 0 || !t.dryRun):
+			return errors.New("-A goes with --dry-run and no name; to change namespaces, name each")
+		case t.output != "" && !t.dryRun:
+			return errors.New("-o goes with --dry-run")
+		case len(namespaces) == 0:
+			namespaces = []string{p.scope()}
+		}
+		in := p.install(ctx)
+		// Every name is tried before anything changes.
+		for _, name := range namespaces {
+			if t.on && in.reserved(name) {
+				return fmt.Errorf("nothing can sleep in namespace %s: Lull adds no sidecar there", name)
+			}
+			if name != "" || !p.allNamespaces {
+				if err := p.client.Get(ctx, client.ObjectKey{Name: name}, &corev1.Namespace{}); err != nil {
+					return fmt.Errorf("read namespace %s: %w", name, err)
+				}
+			}
+		}
+		if t.dryRun {
+			return p.preview(ctx, in, t, namespaces)
+		}
+		if t.on && in.partsErr == nil && len(in.parts) == 0 {
+			if t.restart {
+				return errors.New("a restart would add no sidecar, because Lull is not installed; run 'kubectl lull check'")
+			}
+			p.notef("Warning: Lull is not installed, so the label has no effect yet.")
+		}
+		var errs []error
+		for _, name := range namespaces {
+			errs = append(errs, p.setEnabled(ctx, in, t, name))
+		}
+		return errors.Join(errs...)
+	})
+	return cmd
+}
+
+func (p *plugin) setEnabled(ctx context.Context, in *installation, t *toggle, name string) error {
+	var namespace corev1.Namespace
+	if err := p.client.Get(ctx, client.ObjectKey{Name: name}, &namespace); err != nil {
+		return fmt.Errorf("read namespace %s: %w", name, err)
+	}
+	forecasts, unread := p.forecast(ctx, in, name)
+	before, outcome := namespace.DeepCopy(), "disabled"
+	if delete(namespace.Labels, api.Enabled); t.on {
+		metav1.SetMetaDataLabel(&namespace.ObjectMeta, api.Enabled, "true")
+		outcome = "enabled"
+	}
+	if namespace.Labels[api.Enabled] == before.Labels[api.Enabled] {
+		outcome = "already " + outcome
+	} else if err := p.client.Patch(ctx, &namespace, client.MergeFrom(before)); err != nil {
+		return fmt.Errorf("change the label %s of namespace %s: %w", api.Enabled, name, err)
+	}
+	p.printf("namespace/%s %s", name, outcome)
+	if unread != nil && t.restart {
+		return fmt.Errorf("nothing was restarted: %w", unread)
+	}
+
+	var errs []error
+	var asleep, stale int
+	for _, f := range forecasts {
+		switch {
+		case !t.on && f.subject.Asleep():
+			asleep++
+		case f.needsRestart(t.on) && t.restart:
+			errs = append(errs, p.restart(ctx, f.subject.Workload))
+		case f.needsRestart(t.on):
+			stale++
+		}
+	}
+	if asleep > 0 {
+		p.notef("Lull is waking %s.", count(asleep, "workload"))
+	}
+	if stale > 0 && t.on {
+		p.notef("%s will stay awake until restarted with the sidecar. To do that now: kubectl lull enable %s --restart", count(stale, "workload"), name)
+	} else if stale > 0 {
+		p.notef("%s will keep a harmless sidecar until restarted. To do that now: kubectl lull disable %s --restart", count(stale, "workload"), name)
+	}
+	return errors.Join(errs...)
+}
+
+// needsRestart reports whether a restart would bring the workload's pods in line with the label.
+func (f forecast) needsRestart(on bool) bool {
+	if on && f.Outcome == leftAlone {
+		return false
+	}
+	return slices.ContainsFunc(f.subject.Pods, func(pod *corev1.Pod) bool {
+		return pod.DeletionTimestamp == nil && cluster.HasContainer(&pod.Spec, api.SidecarContainer) != on && !pod.Spec.HostNetwork
+	})
+}
+
+// restart does what `kubectl rollout restart` does.
+func (p *plugin) restart(ctx context.Context, w *cluster.Workload) error {
+	object := cluster.Object(w.Kind)
+	if err := p.client.Get(ctx, client.ObjectKey{Namespace: w.Ref.Namespace, Name: w.Ref.Name}, object); err != nil {
+		return fmt.Errorf("restart %s: %w", short(w.Ref), err)
+	}
+	patch := client.MergeFrom(object.DeepCopyObject().(client.Object))
+	var template *corev1.PodTemplateSpec
+	problem := "kubectl cannot restart that kind"
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		if problem = "its rollouts are paused"; !o.Spec.Paused {
+			template = &o.Spec.Template
+		}
+	case *appsv1.StatefulSet:
+		if problem = "its update strategy is OnDelete"; o.Spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType {
+			template = &o.Spec.Template
+		}
+	}
+	if template == nil {
+		p.notef("%s was not restarted, because %s: replace its pods yourself.", short(w.Ref), problem)
+		return nil
+	}
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, "kubectl.kubernetes.io/restartedAt", p.now().UTC().Format(time.RFC3339Nano))
+	if err := p.client.Patch(ctx, object, patch); err != nil {
+		return fmt.Errorf("restart %s: %w", short(w.Ref), err)
+	}
+	p.printf("%s restarted", short(w.Ref))
+	return nil
+}
+
+func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, namespaces []string) error {
+	all := []forecast{}
+	for _, name := range namespaces {
+		forecasts, err := p.forecast(ctx, in, name)
+		if err != nil {
+			return err
+		}
+		for _, f := range forecasts {
+			f.Restart = f.needsRestart(t.on)
+			if !t.on {
+				f.Outcome, f.Reason, f.Message = staysAsItIs, "", ""
+				if f.subject.Asleep() {
+					f.Outcome, f.Message = wouldWake, fmt.Sprintf("It would return to %s.", count(int(f.subject.PreviousScale()), "pod"))
+				}
+			}
+			all = append(all, f)
+		}
+	}
+	if t.on && in.anchorErr != nil {
+		p.notef("The chart's values could not be read, so this assumes Lull's built-in defaults and kinds.")
+	}
+	if i := slices.IndexFunc(all, func(f forecast) bool { return f.policyErr != nil }); t.on && i >= 0 {
+		p.notef("NetworkPolicies are not considered: %v", all[i].policyErr)
+	}
+	if t.output != "" {
+		return encode(p.Out, t.output, all)
+	}
+	rows := [][]string{{"NAMESPACE", "WORKLOAD", "OUTCOME", "NEEDS RESTART", "REASON", "MESSAGE"}}
+	for _, f := range all {
+		prose, _ := policyAdvice(f.Message)
+		restart := map[bool]string{true: "yes", false: "no"}[f.Restart]
+		rows = append(rows, []string{f.Workload.Namespace, short(f.Workload), string(f.Outcome), restart, cmp.Or(string(f.Reason), none), cmp.Or(prose, none)})
+	}
+	if len(all) == 0 {
+		p.notef("There are no workloads of a kind that Lull manages.")
+	} else if err := p.table(p.allNamespaces || len(namespaces) > 1, rows); err != nil {
+		return err
+	}
+	p.notef("Nothing was changed (dry run).")
+	return nil
+}

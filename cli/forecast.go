@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/sleep"
+)
+
+// outcome is what turning Lull on or off would do to a workload.
+type outcome string
+
+const (
+	wouldSleep outcome = "WouldSleep"
+	staysAwake outcome = "StaysAwake"
+	leftAlone  outcome = "LeftAlone"
+
+	wouldWake   outcome = "WouldWake"
+	staysAsItIs outcome = "Unchanged"
+)
+
+// forecast is the controller's judgement of a workload, made here by the controller's own functions.
+type forecast struct {
+	Workload api.Ref    `json:"workload"`
+	Outcome  outcome    `json:"outcome"`
+	Restart  bool       `json:"needsRestart"`
+	Reason   api.Reason `json:"reason,omitempty"`
+	Message  string     `json:"message,omitempty"`
+
+	subject *cluster.Subject
+	// dependencies and policy are the problems with those, whether or not something else comes first.
+	dependencies, policy string
+	// policyErr says why the NetworkPolicies could not be judged.
+	policyErr error
+}
+
+// forecast judges the workloads of a namespace, or of all where it is empty, as if Lull were on there.
+func (p *plugin) forecast(ctx context.Context, in *installation, namespace string) ([]forecast, error) {
+	return p.forecastWhere(ctx, in, namespace, func(m *cluster.Managed) bool { return !in.reserved(m.Ref.Namespace) })
+}
+
+// forecastEnabled is forecast, for the namespaces where Lull is on.
+func (p *plugin) forecastEnabled(ctx context.Context, in *installation, namespace string) ([]forecast, error) {
+	return p.forecastWhere(ctx, in, namespace, func(m *cluster.Managed) bool { return m.Enabled })
+}
+
+func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace string, wanted func(*cluster.Managed) bool) ([]forecast, error) {
+	objects := newSnapshot(p.client, namespace == "")
+	if err := cluster.Index(ctx, objects); err != nil {
+		return nil, err
+	}
+	view := &cluster.View{Cache: objects, Live: p.client, REST: p.rest, Namespace: in.namespace, Defaults: in.defaults, Kinds: in.kinds}
+	policies := netpol.NewChecker(objects, view.PodByIP, in.namespace, in.activatorPorts())
+	refs, err := view.Workloads(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(refs, byRef)
+	var all []forecast
+	for _, ref := range refs {
+		m, err := view.Managed(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		if !wanted(m) {
+			continue
+		}
+		f := forecast{Workload: ref}
+		if f.subject, err = view.Subject(ctx, m); err != nil {
+			return nil, err
+		}
+		if _, f.dependencies, err = view.Dependencies(ctx, m); err != nil {
+			return nil, err
+		}
+		target := netpol.Target{Namespace: ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)}
+		f.policy, f.policyErr = policies.Obstacle(ctx, target, wakePorts(f.subject))
+		f.judge(in.paused)
+		all = append(all, f)
+	}
+	return all, nil
+}
+
+func wakePorts(s *cluster.Subject) (ports []intstr.IntOrString) {
+	for _, service := range s.WakeServices() {
+		for _, port := range service.Spec.Ports {
+			if cluster.IsTCP(port) && !s.IgnoresPort(port) {
+				ports = append(ports, port.TargetPort)
+			}
+		}
+	}
+	return ports
+}
+
+func (f *forecast) judge(paused bool) {
+	set, obstacle := &f.subject.Settings, sleep.Obstacle(f.subject)
+	f.Outcome = staysAwake
+	switch {
+	case obstacle.LeftAlone():
+		f.Outcome, f.Reason, f.Message, f.policy = leftAlone, obstacle.Reason, obstacle.Message, ""
+	case obstacle.Found():
+		f.Reason, f.Message = obstacle.Reason, obstacle.Message
+	case f.dependencies != "":
+		f.Reason, f.Message = api.ReasonInvalidSetting, api.Prefix+"depends-on: "+f.dependencies+"."
+	case f.policy != "":
+		f.Reason, f.Message = api.ReasonNetworkPolicy, f.policy
+	case paused:
+		f.Reason, f.Message = api.ReasonPaused, "Lull is paused."
+	case set.IdleAfter == 0:
+		f.Reason, f.Message = api.ReasonSleepDisabled, api.Prefix+"idle-after is never."
+	case set.DryRun:
+		f.Reason, f.Message = api.ReasonWouldIdle, api.Prefix+"dry-run is set, so Lull would only report."
+	default:
+		f.Outcome, f.Message = wouldSleep, fmt.Sprintf("After %s without traffic.", duration.HumanDuration(set.IdleAfter))
+	}
+}
+
+func (in *installation) activatorPorts() [2]int32 {
+	from, to, _ := strings.Cut(in.flag("controller", "activator-ports"), "-")
+	first, err1 := strconv.ParseUint(from, 10, 16)
+	last, err2 := strconv.ParseUint(to, 10, 16)
+	if err1 != nil || err2 != nil {
+		return [2]int32{20000, 29999}
+	}
+	return [2]int32{int32(first), int32(last)}
+}
+
+// enabledNamespaces lists those where Lull is on: among all, or else only the one named.
+func (p *plugin) enabledNamespaces(ctx context.Context, in *installation, name string) ([]corev1.Namespace, error) {
+	list := corev1.NamespaceList{Items: make([]corev1.Namespace, 1)}
+	var err error
+	if name == "" {
+		err = p.client.List(ctx, &list)
+	} else {
+		err = p.client.Get(ctx, client.ObjectKey{Name: name}, &list.Items[0])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", describeScope(name), err)
+	}
+	return slices.DeleteFunc(list.Items, func(n corev1.Namespace) bool {
+		return !api.NamespaceEnabled(n.Labels) || n.DeletionTimestamp != nil || in.reserved(n.Name)
+	}), nil
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/kinds"
+)
+
+const (
+	usualNamespace = "lull-system"
+	componentLabel = "app.kubernetes.io/component"
+)
+
+// installation is as much as the user may read of how Lull is installed.
+type installation struct {
+	namespace string
+	// parts are the Deployments by component. partsErr says why they could not be listed.
+	parts    map[string]*appsv1.Deployment
+	partsErr error
+
+	// anchor is the chart's ConfigMap, from which the next four come. anchorErr says why it could not be read.
+	anchor      corev1.ConfigMap
+	anchorErr   error
+	defaults    settings.Defaults
+	kinds       kinds.Extra
+	paused      bool
+	pullSecrets []string
+
+	sidecar struct {
+		Resources corev1.ResourceRequirements `json:"resources"`
+	}
+}
+
+func (p *plugin) install(ctx context.Context) *installation {
+	in := &installation{namespace: cmp.Or(p.lullNamespace, usualNamespace), parts: map[string]*appsv1.Deployment{}, defaults: settings.Defaults{}}
+	var list appsv1.DeploymentList
+	ours := client.MatchingLabels{"app.kubernetes.io/name": "lull"}
+	if in.partsErr = p.client.List(ctx, &list, ours, client.InNamespace(p.lullNamespace)); in.partsErr != nil {
+		in.partsErr = p.client.List(ctx, &list, ours, client.InNamespace(in.namespace))
+	}
+	if len(list.Items) > 0 && !slices.ContainsFunc(list.Items, func(d appsv1.Deployment) bool { return d.Namespace == in.namespace }) {
+		in.namespace = list.Items[0].Namespace
+	}
+	for i := range list.Items {
+		if d := &list.Items[i]; d.Namespace == in.namespace {
+			in.parts[d.Labels[componentLabel]] = d
+		}
+	}
+
+	// The controller would not have started with a value that cannot be read, so errors are dropped below.
+	_ = yaml.Unmarshal([]byte(in.flag("webhook", "sidecar")), &in.sidecar)
+	in.anchorErr = p.client.Get(ctx, client.ObjectKey{Namespace: in.namespace, Name: cluster.AnchorName}, &in.anchor)
+	for line := range strings.Lines(in.anchor.Data["defaults"]) {
+		_ = in.defaults.Set(strings.TrimSpace(line))
+	}
+	for line := range strings.FieldsSeq(in.anchor.Data["extraKinds"]) {
+		_ = in.kinds.Set(line)
+	}
+	in.pullSecrets = strings.Fields(in.anchor.Data["sidecarPullSecrets"])
+	in.paused, _ = api.ParseBool(in.anchor.Data["paused"])
+	return in
+}
+
+// flag is the value of one of a component's flags, or empty.
+func (in *installation) flag(component, name string) string {
+	if in.parts[component] == nil {
+		return ""
+	}
+	for _, container := range in.parts[component].Spec.Template.Spec.Containers {
+		for _, arg := range container.Args {
+			if value, found := strings.CutPrefix(arg, "--"+name+"="); found {
+				return value
+			}
+		}
+	}
+	return ""
+}
+
+// reserved reports whether the webhook leaves the namespace out.
+func (in *installation) reserved(namespace string) bool {
+	return namespace == in.namespace || namespace == "kube-system"
+}

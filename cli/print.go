@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/yaml"
+
+	"lull.dev/lull/controller/netpol"
+)
+
+const none = "<none>"
+
+// plain keeps the cluster's text, which other people write, from steering the terminal.
+func plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// A line that cannot be written has nowhere to be reported either.
+func writeLine(to io.Writer, text string) { _, _ = fmt.Fprintln(to, plain(text)) }
+
+func (p *plugin) printf(format string, args ...any) { writeLine(p.Out, fmt.Sprintf(format, args...)) }
+func (p *plugin) notef(format string, args ...any)  { writeLine(p.ErrOut, fmt.Sprintf(format, args...)) }
+
+// table prints rows as kubectl does. The first column is the namespace, and is shown only if asked for.
+func (p *plugin) table(withNamespace bool, rows [][]string) error {
+	w := printers.GetNewTabWriter(p.Out)
+	for _, row := range rows {
+		if !withNamespace {
+			row = row[1:]
+		}
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = strings.ReplaceAll(plain(cell), "\n", " ")
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t")) // Flush reports the error
+	}
+	return w.Flush()
+}
+
+// format is the value of -o for a report that is not an API object: empty, json or yaml.
+type format string
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "string" }
+
+func (f *format) Set(text string) error {
+	if text = strings.ToLower(text); text != "json" && text != "yaml" {
+		return errors.New("use json or yaml")
+	}
+	*f = format(text)
+	return nil
+}
+
+func (f *format) addTo(cmd *cobra.Command) {
+	cmd.Flags().VarP(f, "output", "o", "Output format: json or yaml")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+func encode[T any](to io.Writer, f format, report T) error {
+	if f == "json" {
+		encoder := json.NewEncoder(to)
+		encoder.SetIndent("", "    ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(report)
+	}
+	text, err := yaml.Marshal(report)
+	if err == nil {
+		_, err = to.Write(text)
+	}
+	return err
+}
+
+func (p *plugin) age(t time.Time) string { return duration.HumanDuration(max(0, p.now().Sub(t))) }
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func indent(text, by string) string { return by + strings.ReplaceAll(text, "\n", "\n"+by) }
+
+// policyAdvice separates a message from the NetworkPolicy that it ends with, if any, and lays that out to be applied.
+func policyAdvice(message string) (prose, advice string) {
+	prose, manifest := netpol.Split(message)
+	text, err := yaml.JSONToYAML([]byte(manifest))
+	if manifest == "" || err != nil {
+		return message, ""
+	}
+	return prose, "apply this policy:\n" + strings.TrimSpace(string(text))
+}
+
+// quote makes one word for a shell.
+func quote(word string) string {
+	safe := func(r rune) bool {
+		return r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r)) || strings.ContainsRune("/.-_=:,", r)
+	}
+	if word != "" && strings.TrimFunc(word, safe) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+)
+
+// statusLag is ample for a Sleeper to follow a change that the controller has made to a workload.
+const statusLag = 3 * time.Second
+
+// yielding are the reasons for staying awake that a request for sleep may overcome.
+var yielding = []api.Reason{api.ReasonHeldAwake, api.ReasonSleepUndone}
+
+func (p *plugin) sleepCommand() *cobra.Command {
+	batch := &bedtime{plugin: p}
+	return p.orderCommand(&batch.order, &cobra.Command{
+		Use:   "sleep (NAME... | --all)",
+		Short: "Put workloads to sleep without waiting for idle-after",
+		Long: "Put workloads to sleep without waiting for idle-after, and end a hold of 'wake --for'.\n" +
+			"They take the usual steps, so no request is lost: traffic calls the sleep off.",
+		Example: "  kubectl lull sleep web\n  kubectl lull sleep --all -n staging",
+	}, 2*time.Minute, batch.ask)
+}
+
+// bedtime is one run of the command. A workload that others depend on takes its turn after them.
+type bedtime struct {
+	*plugin
+	order
+	// underWay counts the requests that the controller is working on, and lastEnded is when one last ended.
+	underWay  int
+	lastEnded time.Time
+}
+
+func (b *bedtime) ask(ctx context.Context, s *v1alpha1.Sleeper) (*request, error) {
+	needed := s.Status.Reason == api.ReasonNeeded && b.wait
+	if s.Status.State == v1alpha1.Unmanaged {
+		return nil, refusal(s, "Lull leaves it alone")
+	}
+	if meta.IsStatusConditionFalse(s.Status.Conditions, v1alpha1.ConditionCanSleep) && !slices.Contains(yielding, s.Status.Reason) && !needed {
+		return nil, refusal(s, "it stays awake")
+	}
+	t := &turn{bedtime: b}
+	r := &request{sleeper: s, step: t.step}
+	if needed {
+		return r, nil
+	}
+	return r, t.begin(ctx, s)
+}
+
+// turn is one workload's part in a bedtime.
+type turn struct {
+	*bedtime
+	asked bool
+	// dropped is when the request was first seen to be gone, with the workload awake.
+	dropped time.Time
+}
+
+func (t *turn) begin(ctx context.Context, s *v1alpha1.Sleeper) error {
+	if s.Status.State != v1alpha1.Asleep {
+		if err := t.annotate(ctx, s, map[string]*string{api.SleepRequested: stamp(t.now()), awakeUntil: nil}); err != nil {
+			return err
+		}
+	}
+	t.asked, t.dropped = true, time.Time{}
+	t.underWay++
+	return nil
+}
+
+func (t *turn) step(ctx context.Context, s *v1alpha1.Sleeper) (done string, err error) {
+	if !t.asked {
+		if s.Status.Reason != api.ReasonNeeded {
+			return "", t.begin(ctx, s)
+		} else if t.underWay == 0 && t.now().Sub(t.lastEnded) > statusLag {
+			return "", refusal(s, "it stays awake")
+		}
+		return "", nil
+	}
+	done, err = t.outcome(ctx, s)
+	// A hold hides the reason Needed until the hold has been lifted.
+	if err != nil && s.Status.Reason == api.ReasonNeeded {
+		t.asked, err = false, nil
+	}
+	if done != "" || err != nil || !t.asked {
+		t.underWay--
+		t.lastEnded = t.now()
+	}
+	return done, err
+}
+
+func (t *turn) outcome(ctx context.Context, s *v1alpha1.Sleeper) (done string, _ error) {
+	if s.Status.State == v1alpha1.Asleep {
+		return "asleep", nil
+	}
+	workload, err := t.readWorkload(ctx, s)
+	if err != nil || workload.Annotations[api.SleepRequested] != "" || workload.Annotations[api.IdledAt] != "" {
+		return "", err
+	}
+	if t.dropped.IsZero() {
+		t.dropped = t.now()
+	}
+	switch {
+	case t.now().Sub(t.dropped) < statusLag:
+		return "", nil
+	case s.Status.Reason == api.ReasonActive && s.Status.LastActivity != nil:
+		return "", errors.New("it stays awake, because it is in use: last " + t.describeActivity(s.Status.LastActivity))
+	}
+	return "", refusal(s, "it stays awake")
+}

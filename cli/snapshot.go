@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// snapshot stands in for the controller's cache, so that the controller's own code can judge workloads here.
+// It lists each kind once in each namespace, and applies the indexes in memory.
+type snapshot struct {
+	live    client.Client
+	indexes map[indexKey]client.IndexerFunc
+	listed  map[listKey][]runtime.Object
+	got     map[getKey]answer
+	// everywhere lists each kind once for all namespaces instead.
+	everywhere bool
+}
+
+type indexKey struct {
+	kind schema.GroupVersionKind
+	name string
+}
+
+type listKey struct {
+	kind      schema.GroupVersionKind
+	namespace string
+}
+
+type getKey struct {
+	kind schema.GroupVersionKind
+	key  client.ObjectKey
+}
+
+type answer struct {
+	object client.Object
+	err    error
+}
+
+func newSnapshot(live client.Client, everywhere bool) *snapshot {
+	return &snapshot{
+		live: live, everywhere: everywhere,
+		indexes: map[indexKey]client.IndexerFunc{}, listed: map[listKey][]runtime.Object{}, got: map[getKey]answer{},
+	}
+}
+
+func (s *snapshot) IndexField(_ context.Context, object client.Object, name string, keys client.IndexerFunc) error {
+	kind, err := s.live.GroupVersionKindFor(object)
+	s.indexes[indexKey{kind, name}] = keys
+	return err
+}
+
+func (s *snapshot) objects(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]runtime.Object, error) {
+	if objects, known := s.listed[listKey{kind, namespace}]; known {
+		return objects, nil
+	}
+	if s.everywhere && namespace != "" {
+		all, err := s.objects(ctx, kind, "")
+		if err != nil {
+			return nil, err
+		}
+		s.listed[listKey{kind, namespace}] = slices.DeleteFunc(slices.Clone(all), func(o runtime.Object) bool { return o.(client.Object).GetNamespace() != namespace })
+		return s.listed[listKey{kind, namespace}], nil
+	}
+	listKind := kind.GroupVersion().WithKind(kind.Kind + "List")
+	list, err := s.live.Scheme().New(listKind)
+	if err != nil { // an extra kind has no Go type
+		list = &unstructured.UnstructuredList{}
+		list.GetObjectKind().SetGroupVersionKind(listKind)
+	}
+	if err := s.live.List(ctx, list.(client.ObjectList), client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	s.listed[listKey{kind, namespace}], err = meta.ExtractList(list)
+	return s.listed[listKey{kind, namespace}], err
+}
+
+func (s *snapshot) Get(ctx context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	kind, err := s.live.GroupVersionKindFor(into)
+	if err != nil {
+		return err
+	}
+	// A user may be allowed to read these two by name, and not to list them.
+	if _, isConfigMap := into.(*corev1.ConfigMap); isConfigMap || key.Namespace == "" {
+		return s.getByName(ctx, kind, key, into)
+	}
+	objects, err := s.objects(ctx, kind, key.Namespace)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(objects, func(o runtime.Object) bool { return o.(client.Object).GetName() == key.Name })
+	if i < 0 {
+		return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
+	}
+	copyInto(into, objects[i])
+	return nil
+}
+
+func (s *snapshot) getByName(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey, into client.Object) error {
+	answer, known := s.got[getKey{kind, key}]
+	if !known {
+		answer.object = into.DeepCopyObject().(client.Object)
+		answer.err = s.live.Get(ctx, key, answer.object)
+		s.got[getKey{kind, key}] = answer
+	}
+	copyInto(into, answer.object)
+	return answer.err
+}
+
+// copyInto copies shallowly, as the cache does when asked not to copy.
+func copyInto(into, from runtime.Object) {
+	reflect.ValueOf(into).Elem().Set(reflect.ValueOf(from).Elem())
+}
+
+func (s *snapshot) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+	kind, err := s.live.GroupVersionKindFor(into)
+	if err != nil {
+		return err
+	}
+	kind.Kind = strings.TrimSuffix(kind.Kind, "List")
+	o := new(client.ListOptions).ApplyOptions(options)
+	objects, err := s.objects(ctx, kind, o.Namespace)
+	if err != nil {
+		return err
+	}
+	objects = slices.DeleteFunc(slices.Clone(objects), func(object runtime.Object) bool {
+		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.(client.Object).GetLabels()))
+	})
+	if o.FieldSelector == nil {
+		o.FieldSelector = fields.Everything()
+	}
+	for _, wanted := range o.FieldSelector.Requirements() {
+		keys := s.indexes[indexKey{kind, wanted.Field}]
+		if keys == nil {
+			return fmt.Errorf("%s has no index %s", kind.Kind, wanted.Field)
+		}
+		objects = slices.DeleteFunc(objects, func(object runtime.Object) bool { return !slices.Contains(keys(object.(client.Object)), wanted.Value) })
+	}
+	return meta.SetList(into, objects)
+}

@@ -1,0 +1,213 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+)
+
+// explanation is the report of `why`.
+type explanation struct {
+	Workload api.Ref `json:"workload"`
+	v1alpha1.SleeperStatus
+	// Advice lists what the user could change.
+	Advice []string `json:"advice,omitempty"`
+}
+
+func (p *plugin) whyCommand() *cobra.Command {
+	var output format
+	cmd := &cobra.Command{
+		Use:     "why NAME",
+		Short:   "Say why a workload is awake or asleep, and what to change",
+		Example: "  kubectl lull why web\n  kubectl lull why statefulset/db\n  kubectl lull why service/shop",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("name one workload, as in 'kubectl lull why web'")
+			}
+			return nil
+		},
+		ValidArgsFunction: p.completeWorkloads,
+		RunE: p.connected(func(ctx context.Context, args []string) error {
+			e, err := p.explain(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if output != "" {
+				return encode(p.Out, output, e)
+			}
+			p.printExplanation(e)
+			return nil
+		}),
+	}
+	output.addTo(cmd)
+	return cmd
+}
+
+func (p *plugin) explain(ctx context.Context, arg string) (explanation, error) {
+	all, err := p.sleepers(ctx, p.namespace)
+	if err != nil {
+		return explanation{}, err
+	}
+	sleeper, err := find(all, arg)
+	if errors.Is(err, errNoSleeper) {
+		return p.explainUnmanaged(ctx, arg)
+	} else if err != nil {
+		return explanation{}, err
+	}
+	e := explanation{Workload: sleeper.Ref(), SleeperStatus: sleeper.Status}
+	e.Advice = advise(e.Workload, e.SleeperStatus)
+	return e, nil
+}
+
+func (p *plugin) explainUnmanaged(ctx context.Context, arg string) (explanation, error) {
+	forecasts, err := p.forecast(ctx, p.install(ctx), p.namespace)
+	if err != nil {
+		return explanation{}, err
+	}
+	i := slices.IndexFunc(forecasts, func(f forecast) bool { return names(arg, f.Workload) })
+	if i < 0 {
+		return explanation{}, fmt.Errorf("namespace %s has no workload %q of a kind that Lull manages", p.namespace, arg)
+	}
+	f := forecasts[i]
+	e := explanation{Workload: f.Workload}
+	e.State = v1alpha1.Unmanaged
+	switch {
+	case !f.subject.Enabled:
+		e.Message, e.Advice = "Lull is off in namespace "+p.namespace+".", []string{"turn it on: kubectl lull enable " + p.namespace + " --restart"}
+		if f.Outcome != wouldSleep {
+			e.Message += " Even with Lull on it would not sleep: " + f.Message
+		}
+	case f.Outcome == leftAlone:
+		e.Reason, e.Message = f.Reason, f.Message
+	default:
+		e.Message, e.Advice = "Lull is on here, but its controller has written no Sleeper for this workload.", []string{"find out why: kubectl lull check -n " + p.namespace}
+	}
+	e.Advice = append(e.Advice, advise(f.Workload, e.SleeperStatus)...)
+	return e, nil
+}
+
+// advise gives commands that would change the state. The controller's message says the rest.
+func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
+	on := fmt.Sprintf("%s -n %s", short(ref), ref.Namespace)
+	annotate := func(change string) string { return "kubectl annotate --overwrite " + on + " " + quote(change) }
+	if _, policy := policyAdvice(s.Message); policy != "" {
+		return []string{policy}
+	}
+	switch s.Reason {
+	case api.ReasonActive, api.ReasonWoke:
+		var advice []string
+		if s.LastActivity != nil && s.LastActivity.IgnoreWith != "" {
+			advice = append(advice, "if that traffic should not count: "+annotate(strings.Replace(s.LastActivity.IgnoreWith, ": ", "=", 1)))
+		}
+		return append(advice, "to sleep without waiting: kubectl lull sleep "+on)
+	case api.ReasonIdled:
+		return []string{"to wake it without a connection: kubectl lull wake " + on}
+	case api.ReasonWouldIdle:
+		return []string{"to let it sleep: " + annotate(api.Prefix+"dry-run=false")}
+	case api.ReasonSleepDisabled:
+		return []string{"to let it sleep: " + annotate(api.Prefix+"idle-after=15m")}
+	case api.ReasonHeldAwake:
+		return []string{"to end the hold: kubectl lull sleep " + on}
+	case api.ReasonSidecarMissing:
+		return []string{"give its pods the sidecar: kubectl rollout restart " + on}
+	case api.ReasonScaledToZero:
+		return []string{"to run it again: kubectl scale " + on + " --replicas=1"}
+	case api.ReasonStatsMissing, api.ReasonRoutingStalled:
+		return []string{"look for the cause: kubectl lull check -n " + ref.Namespace}
+	case api.ReasonWakeTimedOut:
+		return []string{"see why its pods do not start: kubectl describe " + on}
+	}
+	return nil
+}
+
+func (p *plugin) printExplanation(e explanation) {
+	headline := fmt.Sprintf("%s is %s", short(e.Workload), cmp.Or(string(e.State), "new to Lull"))
+	if e.Reason != "" {
+		headline += fmt.Sprintf(" (%s)", e.Reason)
+	}
+	if e.Since != nil {
+		headline += ", for " + p.age(e.Since.Time)
+	}
+	p.printf("%s.", headline)
+	if prose, _ := policyAdvice(e.Message); prose != "" {
+		p.printf("%s", prose)
+	}
+	if details := p.details(e); len(details) > 0 {
+		p.printf("")
+		for _, detail := range details {
+			p.printf("%-15s %s", detail[0]+":", detail[1])
+		}
+	}
+	if len(e.Advice) > 0 {
+		p.printf("\nWhat to change:")
+	}
+	for _, advice := range e.Advice {
+		p.printf("%s", indent(advice, "  "))
+	}
+}
+
+func (p *plugin) details(e explanation) [][2]string {
+	var details [][2]string
+	add := func(name, value string) {
+		if value != "" {
+			details = append(details, [2]string{name, value})
+		}
+	}
+	if e.WantedScale > 0 {
+		add("Pods", fmt.Sprintf("%d of %d ready", e.ActualScale, e.WantedScale))
+	}
+	add("Last activity", p.describeActivity(e.LastActivity))
+	if e.Load != nil {
+		add("Load", fmt.Sprintf("%d (%s)", e.Load.Observed, e.Load.Metric))
+	}
+	add("Wakes through", strings.Join(e.Services, ", "))
+	var given []string
+	for _, name := range slices.Sorted(maps.Keys(e.Settings)) {
+		given = append(given, name+"="+quote(e.Settings[name]))
+	}
+	add("Settings", strings.Join(given, " "))
+	for _, about := range [][2]string{
+		{v1alpha1.ConditionCanSleep, "Cannot sleep"}, {v1alpha1.ConditionLastWake, "Last wake"},
+		{v1alpha1.ConditionMeter, "Meter"}, {v1alpha1.ConditionStatsService, "Stats Service"},
+	} {
+		if c := meta.FindStatusCondition(e.Conditions, about[0]); c != nil && c.Status == metav1.ConditionFalse && c.Message != e.Message {
+			prose, _ := policyAdvice(c.Message)
+			add(about[1], prose)
+		}
+	}
+	if c := meta.FindStatusCondition(e.Conditions, v1alpha1.ConditionAutoscaling); c != nil {
+		add("Autoscaling", c.Message)
+	}
+	return details
+}
+
+func (p *plugin) describeActivity(a *v1alpha1.Activity) string {
+	if a == nil {
+		return ""
+	}
+	text := p.age(a.Time.Time) + " ago"
+	if a.Pod != "" {
+		text += fmt.Sprintf(", from pod %s (%s)", a.Pod, a.Peer)
+	} else if a.Peer != "" {
+		text += ", from " + a.Peer
+	}
+	if a.Port != 0 {
+		text += fmt.Sprintf(", on port %d", a.Port)
+	}
+	if a.Every != nil {
+		text += ", every " + duration.HumanDuration(a.Every.Duration)
+	}
+	return text
+}
