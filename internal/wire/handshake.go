@@ -76,16 +76,17 @@ func (c *Conn) Refuse(refusal Refusal) {
 
 // sign switches to keys that are good for one direction of this connection alone.
 func (c *Conn) sign(key, callerNonce, calleeNonce []byte, us, them string, patience time.Duration) error {
-	signerFor := func(role string) *signer {
-		return &signer{mac: hmac.New(sha256.New, Derive(key, role, string(callerNonce), string(calleeNonce)))}
-	}
-	c.in = signerFor(them)
+	c.in = newSigner(key, them, callerNonce, calleeNonce)
 	c.mu.Lock()
-	c.out = signerFor(us)
+	c.out = newSigner(key, us, callerNonce, calleeNonce)
 	c.mu.Unlock()
 	c.Post(Message{})
 	_, err := c.Receive(patience)
 	return err
+}
+
+func newSigner(key []byte, role string, callerNonce, calleeNonce []byte) *signer {
+	return &signer{mac: hmac.New(sha256.New, Derive(key, role, string(callerNonce), string(calleeNonce)))}
 }
 
 func nonce() []byte {

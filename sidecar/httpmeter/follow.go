@@ -18,8 +18,8 @@ type protocol uint8
 
 const (
 	undecided protocol = iota
-	http1
-	http2
+	protoHTTP1
+	protoHTTP2
 	// opaque is whatever cannot be followed. All of its data is activity.
 	opaque
 )
@@ -53,11 +53,11 @@ func newFollower(l ledger) follower {
 // atRest reports whether the connection is between two HTTP/1 exchanges, with nothing that ties it to
 // one connection to the app.
 func (f *follower) atRest() bool {
-	return f.protocol == http1 && f.answered && !f.tied && len(f.pending) == 0 && f.requests.between() && f.responses.between()
+	return f.protocol == protoHTTP1 && f.answered && !f.tied && len(f.pending) == 0 && f.requests.between() && f.responses.between()
 }
 
 func (f *follower) fromClient(data []byte) {
-	for f.protocol == undecided || f.protocol == http1 {
+	for f.protocol == undecided || f.protocol == protoHTTP1 {
 		if f.counts && len(f.pending) == 0 && !f.requests.between() && f.requests.phase > inHeaders && len(data) > 0 {
 			f.ledger.moved() // an upload that outlasts its answer
 		}
@@ -66,7 +66,7 @@ func (f *follower) fromClient(data []byte) {
 		case e == needMore:
 			return
 		case e == prefaceSeen && f.protocol == undecided:
-			f.protocol = http2
+			f.protocol = protoHTTP2
 			if f.streams == nil {
 				f.streams = newStreams(f.ledger)
 			}
@@ -76,7 +76,7 @@ func (f *follower) fromClient(data []byte) {
 			f.giveUp()
 		}
 	}
-	if f.protocol == http2 && !f.streams.fromClient.feed(data, f.streams.clientFrame) {
+	if f.protocol == protoHTTP2 && !f.streams.fromClient.feed(data, f.streams.clientFrame) {
 		f.giveUp()
 	}
 	if f.protocol == opaque {
@@ -88,7 +88,7 @@ func (f *follower) begin(h *head) {
 	keep(&f.method, h.method)
 	keep(&f.target, h.target)
 	keep(&f.agent, h.agent)
-	f.protocol, f.tied = http1, f.tied || h.last || h.bound
+	f.protocol, f.tied = protoHTTP1, f.tied || h.last || h.bound
 	f.counts = f.ledger.begin(f.method, f.target, f.agent)
 	f.pending = append(f.pending, exchange{counts: f.counts, isHead: f.method == http.MethodHead, isConnect: f.method == http.MethodConnect})
 }
@@ -108,7 +108,7 @@ func (f *follower) fromApp(data []byte) {
 	if f.streams != nil && !f.streams.fromApp.feed(data, f.streams.appFrame) || f.streams == nil && f.protocol == undecided {
 		f.giveUp()
 	}
-	for f.protocol == http1 {
+	for f.protocol == protoHTTP1 {
 		if len(f.pending) == 0 {
 			if len(data) > 0 {
 				f.giveUp()

@@ -1,0 +1,185 @@
+package sidecar
+
+import (
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+	"lull.dev/lull/sidecar/internal/podnet"
+)
+
+var (
+	declaresPort = podconfig.Container{Name: "app", Ports: []podconfig.Port{{Name: "http", Number: appPort}}}
+	httpProbe    = &podconfig.Probe{Kind: podconfig.ProbeHTTP, Port: appPort, Path: "/readyz", PeriodSeconds: 10, TimeoutSeconds: 30}
+	execProbe    = &podconfig.Probe{Kind: podconfig.ProbeOther}
+	drainOrder   = wire.Directive{Metering: served, Orders: wire.Orders{Drain: []string{"other", podUID}}}
+)
+
+func (r *rig) serveHTTP(handler http.HandlerFunc) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: appPort})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	server := &http.Server{Handler: handler}
+	go func() { _ = server.Serve(listener) }()
+	r.t.Cleanup(func() { _ = server.Close() })
+}
+
+func (r *rig) awaitUrgent() {
+	r.t.Helper()
+	select {
+	case <-r.Urgent():
+	case <-time.After(30 * time.Second):
+		r.t.Fatal("no sample was asked for")
+	}
+}
+
+func TestPodIsUnreadyUntilAnAppWithNoProbeListens(t *testing.T) {
+	for name, begin := range map[string]func(*testing.T) *rig{
+		"with the controller away": func(t *testing.T) *rig { return start(t, declaresPort) },
+		"on an undeclared port":    func(t *testing.T) *rig { return start(t, podconfig.Container{}).meter(served) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := begin(t)
+			private, err := net.Listen("tcp", "127.0.0.1:8080")
+			if err != nil {
+				t.Fatal(err)
+			}
+			r.always("it is unready", func(s wire.Sample) bool { return !s.Ready && !r.kubeletFindsReady() })
+			_ = private.Close()
+			var accepted atomic.Bool
+			r.listen(appPort, func(net.Conn) { accepted.Store(true) })
+			podnet.Eventually(t, "it is ready", r.kubeletFindsReady)
+			r.until("it is released early", ready)
+			if accepted.Load() {
+				t.Error("the app was sent a connection")
+			}
+		})
+	}
+}
+
+func TestWorkerIsReady(t *testing.T) {
+	t.Run("with the controller away", func(t *testing.T) {
+		podnet.Eventually(t, "it is ready", start(t, podconfig.Container{}).kubeletFindsReady)
+	})
+	t.Run("with a port that no Service targets", func(t *testing.T) {
+		podnet.Eventually(t, "it is ready", start(t, declaresPort).meter(wire.Metering{}).kubeletFindsReady)
+	})
+}
+
+func TestBadEnvironmentIsAFault(t *testing.T) {
+	podnet.Require(t)
+	s := New(ReadEnvironment(func(string) string { return "{" }), zap.NewNop())
+	if got := s.Sample(); !strings.Contains(got.Fault, podconfig.EnvConfig) || !strings.Contains(got.Fault, podconfig.EnvPodIPs) || got.Quiet != 0 {
+		t.Errorf("got %+v, want a fault that names both variables", got)
+	}
+	podnet.Eventually(t, "a pod that is not described is ready", startPod(t, podconfig.Config{}).kubeletFindsReady)
+}
+
+func TestDrain(t *testing.T) {
+	r := start(t, declaresPort).meter(served)
+	r.listen(appPort, echo)
+	podnet.Eventually(t, "it is ready", r.kubeletFindsReady)
+	r.until("it is released early", ready)
+	r.quietFor(2 * drainPoll)
+	r.awaitUrgent()
+
+	r.Apply(drainOrder)
+	r.awaitUrgent()
+	r.always("it drains", func(s wire.Sample) bool { return s.Draining && !s.Ready && !r.kubeletFindsReady() })
+	r.ask(r.dial(podnet.Client, podnet.Pod, appPort), "late")
+	r.awaitUrgent()
+
+	r.meter(served)
+	if r.Sample().Draining || !r.kubeletFindsReady() {
+		t.Error("the drain was not undone at once")
+	}
+	r.until("it is released early again", ready)
+
+	r.Apply(drainOrder)
+	r.mu.Lock()
+	r.drainUntil = r.drainUntil.Add(-wire.DrainLimit)
+	r.mu.Unlock()
+	podnet.Eventually(t, "the order lapses", r.kubeletFindsReady)
+}
+
+func TestEarlyReleaseFollowsTheProbe(t *testing.T) {
+	r := start(t, podconfig.Container{Readiness: httpProbe}).meter(served)
+	var status atomic.Int32
+	status.Store(http.StatusServiceUnavailable)
+	r.serveHTTP(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
+	r.always("it is not released", notReady)
+	status.Store(http.StatusOK)
+	r.awaitUrgent()
+	r.until("it is released", ready)
+	status.Store(http.StatusServiceUnavailable)
+	if got := r.until("that is withdrawn", notReady); got.Peer != nil {
+		t.Errorf("the sidecar's own probes counted: %+v", got.Peer)
+	}
+}
+
+func TestNoEarlyRelease(t *testing.T) {
+	delayed := *httpProbe
+	delayed.InitialDelaySeconds = 600
+	passing := podconfig.Container{Readiness: httpProbe}
+	for name, pod := range map[string]podconfig.Config{
+		"a readiness gate":          {Containers: []podconfig.Container{passing}, Gated: true},
+		"an exec readiness probe":   {Containers: []podconfig.Container{{Readiness: execProbe}}},
+		"an exec startup probe":     {Containers: []podconfig.Container{{Readiness: httpProbe, Startup: execProbe}}},
+		"an initial delay":          {Containers: []podconfig.Container{{Readiness: &delayed}}},
+		"an opaque neighbour":       {Containers: []podconfig.Container{passing, {}}},
+		"a neighbour with no sound": {Containers: []podconfig.Container{passing, {Ports: []podconfig.Port{{Number: 9090}}}}},
+		"a failing neighbour":       {Containers: []podconfig.Container{passing, {Readiness: &podconfig.Probe{Kind: podconfig.ProbeTCP, Port: 9090}}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := startPod(t, pod).meter(served)
+			r.serveHTTP(func(http.ResponseWriter, *http.Request) {})
+			r.always("it is not released", notReady)
+		})
+	}
+}
+
+func TestAwaitedPorts(t *testing.T) {
+	probed := podconfig.Container{Readiness: httpProbe, Ports: []podconfig.Port{{Number: 443}}}
+	for _, c := range []struct {
+		name         string
+		containers   []podconfig.Container
+		served, want []uint16
+		directed     bool
+	}{
+		{name: "the declared ones until told", containers: []podconfig.Container{declaresPort, probed}, want: []uint16{appPort}},
+		{name: "the Services' once told", containers: []podconfig.Container{declaresPort}, directed: true, served: []uint16{81}, want: []uint16{81}},
+		{name: "none for a probed app", containers: []podconfig.Container{probed, {}}, directed: true, served: []uint16{443, 81}},
+		{name: "an unprobed neighbour's", containers: []podconfig.Container{probed, declaresPort}, directed: true, served: []uint16{443, appPort}, want: []uint16{appPort}},
+	} {
+		if got := awaitedPorts(c.containers, c.served, c.directed); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", c.name, got, c.want)
+		}
+	}
+}
+
+func TestStragglingPortHasADeadline(t *testing.T) {
+	var wait listenWait
+	now := time.Now()
+	if wait.over(2, 0, now) || wait.over(2, 1, now) || wait.over(2, 1, now.Add(stragglerLimit-1)) || !wait.over(2, 1, now.Add(stragglerLimit)) {
+		t.Errorf("one port of two should do after %v, and no sooner", stragglerLimit)
+	}
+}
+
+func TestShutdownFollowsTheApp(t *testing.T) {
+	r := start(t, declaresPort).meter(served)
+	app := r.listen(appPort, echo)
+	podnet.Eventually(t, "it is ready", r.kubeletFindsReady)
+	go r.stop()
+	r.always("it stays ready while the app listens", func(wire.Sample) bool { return r.kubeletFindsReady() })
+	_ = app.Close()
+	podnet.Eventually(t, "it ends", func() bool { return !r.kubeletFindsReady() })
+}

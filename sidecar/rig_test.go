@@ -1,0 +1,146 @@
+package sidecar
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+	"lull.dev/lull/sidecar/internal/podnet"
+	"lull.dev/lull/sidecar/link"
+)
+
+func TestMain(m *testing.M) { podnet.Main(m) }
+
+const (
+	appPort        = 8080
+	podUID         = "uid"
+	controllerPort = 9444
+)
+
+var served = wire.Metering{Ports: []uint16{appPort}}
+
+// rig is a running sidecar on the real kernel, with the test in the place of its link.
+type rig struct {
+	*Sidecar
+	t testing.TB
+	// stop sends SIGTERM, and waits for the end.
+	stop func()
+}
+
+func start(t testing.TB, containers ...podconfig.Container) *rig {
+	return startPod(t, podconfig.Config{Containers: containers})
+}
+
+func startPod(t testing.TB, pod podconfig.Config) *rig {
+	podnet.Require(t)
+	s := New(Environment{
+		UID: podUID, Pod: pod, PodIPs: []netip.Addr{podnet.Pod, podnet.Pod6}, HostIPs: []netip.Addr{podnet.Node6},
+		ReadFile: func(string) ([]byte, error) {
+			return []byte(netip.AddrPortFrom(podnet.Node, controllerPort).String()), nil
+		},
+	}, zap.NewNop())
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.RunWith(ctx, func(context.Context, link.Local) {}) })
+	r := &rig{Sidecar: s, t: t, stop: func() { cancel(); running.Wait() }}
+	t.Cleanup(r.stop)
+	return r
+}
+
+func (r *rig) meter(metering wire.Metering) *rig {
+	r.Apply(wire.Directive{Metering: metering})
+	return r
+}
+
+// listen serves each connection to the port with handle, until the test ends or the listener is closed.
+func (r *rig) listen(port int, handle func(net.Conn)) net.Listener {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: port})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				handle(conn)
+				_ = conn.Close()
+			}()
+		}
+	}()
+	return listener
+}
+
+func echo(conn net.Conn)   { _, _ = io.Copy(conn, struct{ io.Reader }{conn}) }
+func absorb(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
+
+func (r *rig) dial(from, to netip.Addr, port uint16) net.Conn {
+	r.t.Helper()
+	conn, err := podnet.Dialer(from).Dial("tcp", netip.AddrPortFrom(to, port).String())
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// ask sends text to an echo server, and waits for it to come back.
+func (r *rig) ask(conn net.Conn, text string) net.Conn {
+	r.t.Helper()
+	_, _ = io.WriteString(conn, text)
+	if _, err := io.ReadFull(conn, make([]byte, len(text))); err != nil {
+		r.t.Fatal(err)
+	}
+	return conn
+}
+
+func (r *rig) until(what string, holds func(wire.Sample) bool) (sample wire.Sample) {
+	r.t.Helper()
+	podnet.Eventually(r.t, what, func() bool {
+		if sample = r.Sample(); sample.Fault != "" {
+			r.t.Fatal(sample.Fault)
+		}
+		return holds(sample)
+	})
+	return sample
+}
+
+func (r *rig) quietFor(d time.Duration) wire.Sample {
+	r.t.Helper()
+	return r.until("the pod is quiet", func(s wire.Sample) bool { return s.Quiet >= d })
+}
+
+// always requires something of every sample for a while.
+func (r *rig) always(what string, holds func(wire.Sample) bool) {
+	r.t.Helper()
+	for range 30 {
+		if sample := r.Sample(); !holds(sample) {
+			r.t.Fatalf("want that %s; got %+v, peer %+v", what, sample, sample.Peer)
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+func (r *rig) kubeletFindsReady() bool {
+	conn, err := podnet.Dialer(podnet.Node).Dial("tcp", netip.AddrPortFrom(podnet.Pod, podconfig.ReadyPort).String())
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+func busy(s wire.Sample) bool      { return s.Quiet == 0 }
+func blameless(s wire.Sample) bool { return s.Peer == nil }
+func ready(s wire.Sample) bool     { return s.Ready }
+func notReady(s wire.Sample) bool  { return !s.Ready }
