@@ -8,16 +8,14 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	"sigs.k8s.io/yaml"
 
 	"lull.dev/lull/api/settings"
+	"lull.dev/lull/internal/logging"
 	"lull.dev/lull/internal/version"
 	"lull.dev/lull/webhook"
 )
@@ -51,16 +49,11 @@ func run() error {
 		return errors.New("POD_NAMESPACE and the image in --sidecar must be set, as the chart does")
 	}
 
-	logging := zap.NewProductionConfig()
-	logging.Level, logging.DisableStacktrace = zap.NewAtomicLevelAt(level), true
-	logging.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
-	logger, err := logging.Build()
+	logger, err := logging.Start(level)
 	if err != nil {
-		return fmt.Errorf("set up logging: %w", err)
+		return err
 	}
 	config.Log = logger
-	log.SetLogger(zapr.NewLogger(logger))
-	klog.SetLogger(zapr.NewLogger(logger))
 
 	cluster, err := rest.InClusterConfig()
 	if err != nil {

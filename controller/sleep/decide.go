@@ -65,16 +65,19 @@ func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
 	return decision, d.Memory
 }
 
-// observe moves LastActive on.
+// observe brings LastActive up to date. A pod's latest word replaces its earlier ones, since a connection
+// that was still silent may turn out to have been nothing.
 func (d *decider) observe() {
 	if fence := d.Annotations[api.WokenAt]; fence != d.Fence {
 		if d.Fence, d.FenceSeen = fence, d.now; fence != "" {
-			d.LastActive = d.now
+			d.noteActive(d.now)
 		}
 	}
 	if d.Held > 0 {
-		d.LastActive = d.now
+		d.noteActive(d.now)
 	}
+	before := d.Reported
+	d.Reported = make(map[string]reported, len(d.Pods))
 	var newest time.Time
 	for _, pod := range d.Pods {
 		sample, sampled := d.Samples[string(pod.UID)]
@@ -82,11 +85,25 @@ func (d *decider) observe() {
 			continue
 		}
 		active := sample.At.Add(-sample.Quiet)
-		d.LastActive = later(d.LastActive, active)
+		d.Reported[string(pod.UID)] = reported{sample.Boot, active}
 		if sample.Peer != nil && active.After(newest) {
 			newest, d.Peer = active, sample.Peer
 		}
 	}
+	for uid, old := range before {
+		if latest, has := d.Reported[uid]; !has || latest.boot != old.boot {
+			d.noteActive(old.active)
+		}
+	}
+	d.LastActive = d.SurelyActive
+	for _, latest := range d.Reported {
+		d.LastActive = later(d.LastActive, latest.active)
+	}
+}
+
+// noteActive records activity that no later sample can take back.
+func (d *decider) noteActive(at time.Time) {
+	d.SurelyActive, d.LastActive = later(d.SurelyActive, at), later(d.LastActive, at)
 }
 
 // tidy removes annotations that have done their work.
@@ -209,7 +226,8 @@ func (d *decider) hold() Verdict {
 func (d *decider) running() Decision {
 	var notice Verdict
 	if d.State == v1alpha1.Asleep {
-		d.WakingSince, d.LastActive = d.now, d.now
+		d.WakingSince = d.now
+		d.noteActive(d.now)
 		notice = d.noteWhoWoke()
 	} else if d.State == "" && d.Fence != "" && d.readyPods() == 0 {
 		d.WakingSince = d.now

@@ -65,8 +65,10 @@ type Memory struct {
 	// Since is when State last changed, and FirstSeen when this memory began.
 	Since, FirstSeen time.Time
 
-	LastActive time.Time
-	Peer       *wire.Peer
+	// LastActive is the latest of SurelyActive and of what each pod, by UID, has Reported.
+	LastActive, SurelyActive time.Time
+	Reported                 map[string]reported
+	Peer                     *wire.Peer
 	// NotIdleBefore restarts the quiet time for a cause that is not traffic, such as a pod that is starting.
 	NotIdleBefore time.Time
 
@@ -91,6 +93,12 @@ type Memory struct {
 	Backoff    *v1alpha1.Backoff
 	Stall      string
 	StallUntil time.Time
+}
+
+// reported is the last activity according to one run of a sidecar.
+type reported struct {
+	boot   uint64
+	active time.Time
 }
 
 // Action is the write that a decision asks for.

@@ -39,7 +39,7 @@ func recall(status *v1alpha1.SleeperStatus) Memory {
 		m.Since = status.Since.Time
 	}
 	if status.LastActivity != nil {
-		m.LastActive = status.LastActivity.Time.Time
+		m.SurelyActive = status.LastActivity.Time.Time
 	}
 	if status.State == v1alpha1.Waking {
 		m.WakingSince = m.Since

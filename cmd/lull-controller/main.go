@@ -1,0 +1,64 @@
+// Command lull-controller puts workloads to sleep, holds their connections and wakes them. As
+// `lull-controller uninstall` it is the chart's pre-delete hook.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"lull.dev/lull/controller"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/logging"
+	"lull.dev/lull/internal/version"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil && !errors.Is(err, context.Canceled) {
+		fmt.Fprintln(os.Stderr, "lull-controller:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	job := controller.Run
+	if len(args) > 0 && args[0] == "uninstall" {
+		job, args = controller.Uninstall, args[1:]
+	}
+	var config controller.Config
+	level := zapcore.InfoLevel
+	flags := flag.NewFlagSet("lull-controller [uninstall]", flag.ExitOnError)
+	flags.Var(&level, "log-level", "debug, info, warn or error")
+	config.AddFlags(flags)
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if flags.NArg() > 0 {
+		return fmt.Errorf("unknown argument %q", flags.Arg(0))
+	}
+
+	primary, _, _ := strings.Cut(os.Getenv("POD_IPS"), ",")
+	addr, err := netip.ParseAddr(primary)
+	config.Namespace, config.Self = os.Getenv("POD_NAMESPACE"), holder.ID{Pod: os.Getenv("POD_NAME"), Addr: addr}
+	if err != nil || config.Namespace == "" || config.Self.Pod == "" {
+		return errors.New("POD_NAME, POD_NAMESPACE and POD_IPS must be set, as the chart does")
+	}
+	if config.Log, err = logging.Start(level); err != nil {
+		return err
+	}
+	if config.API, err = rest.InClusterConfig(); err != nil {
+		return fmt.Errorf("find the API server: %w", err)
+	}
+	config.API.QPS = -1 // a wake must not queue behind a rate limit
+	config.Log.Info("Starting", zap.String("version", version.Version))
+	return job(signals.SetupSignalHandler(), config)
+}

@@ -1,0 +1,63 @@
+// Package controller joins the controller's parts into one process. Each sub-package has one job.
+package controller
+
+import (
+	"errors"
+	"flag"
+	"time"
+
+	"go.uber.org/zap"
+	"k8s.io/client-go/rest"
+
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/certs"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/external"
+	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/kinds"
+)
+
+// Config is the controller's part of the chart's values, and where it runs.
+type Config struct {
+	API *rest.Config
+	Log *zap.Logger
+	// Namespace is Lull's own, and Self is this replica.
+	Namespace string
+	Self      holder.ID
+
+	Defaults       settings.Defaults
+	ExtraKinds     kinds.Extra
+	Paused         bool
+	RoutingGrace   time.Duration
+	ActivatorPorts endpoints.PortRange
+	MaxHeld        int
+	OpenShift      bool
+	Profiling      bool
+	Certs          certs.Options
+	NEG            neg.Options
+	External       external.Options
+}
+
+// AddFlags binds the values to flags, and sets their defaults.
+func (c *Config) AddFlags(flags *flag.FlagSet) {
+	c.Defaults, c.ActivatorPorts = settings.Defaults{}, endpoints.PortRange{First: 20000, Last: 29999}
+	flags.Var(c.Defaults, "default", "a setting's default, as name=value; may be repeated")
+	flags.Var(&c.ExtraKinds, "extra-kind", "another kind to manage, as group/version/Kind/resource; may be repeated")
+	flags.BoolVar(&c.Paused, "paused", false, "wake everything, and neither sleep nor autoscale")
+	flags.DurationVar(&c.RoutingGrace, "routing-grace", 2*time.Second, "time that proxies get to follow a change of EndpointSlices")
+	flags.Var(&c.ActivatorPorts, "activator-ports", "ports on which to stand in for sleeping Services, as first-last")
+	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
+	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")
+	flags.BoolVar(&c.Profiling, "pprof", false, "serve /debug/pprof on the metrics port")
+	c.Certs.AddFlags(flags)
+	c.NEG.AddFlags(flags)
+	c.External.AddFlags(flags)
+}
+
+func (c *Config) validate() error {
+	if c.RoutingGrace < 0 || c.MaxHeld < 1 {
+		return errors.New("--routing-grace must not be negative, and --max-held must be at least 1")
+	}
+	return nil
+}

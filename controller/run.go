@@ -1,0 +1,176 @@
+package controller
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/activator"
+	"lull.dev/lull/controller/autoscale"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/external"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/metrics"
+	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/openshift"
+	"lull.dev/lull/controller/sleep"
+	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/controller/trust"
+	"lull.dev/lull/controller/wake"
+)
+
+// drainLimit lies inside the chart's termination grace period.
+const drainLimit = 320 * time.Second
+
+// replica is what all the parts of one process share.
+type replica struct {
+	Config
+	mgr      manager.Manager
+	view     *cluster.View
+	events   record.EventRecorder
+	election *leader.Election
+	owner    metav1.OwnerReference
+}
+
+// Run is one replica. When stop ends it gives up the lead at once, but goes on waking and forwarding until
+// no client depends on it.
+func Run(stop context.Context, config Config) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	defer cancel()
+	r, err := newReplica(ctx, config)
+	if err != nil {
+		return err
+	}
+	holding, err := r.assemble(ctx)
+	if err != nil {
+		return fmt.Errorf("set up the controller: %w", err)
+	}
+	lock, err := leader.NewLock(config.API, config.Namespace, config.Self.String(), r.owner)
+	if err != nil {
+		return err
+	}
+	// The manager starts this once the caches are full: a leader with half of one would undo what it cannot see.
+	if err := r.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		campaign, resign := context.WithCancel(ctx)
+		defer context.AfterFunc(stop, resign)()
+		return r.election.Run(campaign, lock)
+	})); err != nil {
+		return err
+	}
+	defer context.AfterFunc(stop, func() {
+		defer cancel()
+		config.Log.Info("Stopping once no client depends on this replica")
+		limited, done := context.WithTimeout(ctx, drainLimit)
+		defer done()
+		if err := holding.Drain(limited, config.RoutingGrace+3*time.Second); err != nil {
+			config.Log.Warn("Could not drain", zap.Error(err))
+		}
+	})()
+	return r.mgr.Start(ctx)
+}
+
+func newReplica(ctx context.Context, config Config) (r *replica, err error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	r = &replica{Config: config, election: &leader.Election{}}
+	if r.mgr, err = config.newManager(); err != nil {
+		return nil, err
+	}
+	if r.view, err = config.newView(r.mgr.GetCache(), r.mgr.GetAPIReader()); err != nil {
+		return nil, err
+	}
+	if r.events, err = config.newRecorder(ctx, r.mgr.GetScheme()); err != nil {
+		return nil, err
+	}
+	if r.owner, err = config.anchor(ctx, r.view.Live); err != nil {
+		return nil, err
+	}
+	// Nodes have no watcher, and a first read would wait for their cache.
+	if _, err := r.mgr.GetCache().GetInformer(ctx, &corev1.Node{}); err != nil {
+		return nil, fmt.Errorf("watch nodes: %w", err)
+	}
+	return r, cluster.Index(ctx, r.mgr.GetFieldIndexer())
+}
+
+func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
+	hub, err := r.addStats()
+	if err != nil {
+		return nil, err
+	}
+	publisher, unidler, err := r.addRouting(ctx)
+	if err != nil {
+		return nil, err
+	}
+	waker := &wake.Waker{View: r.view, Events: r.events}
+	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
+	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}
+	holding := activator.New(ctx, backing, r.MaxHeld, r.Log.Named("activator"))
+	hub.OnEarlyReady(func(ref api.Ref) { holding.Kick(ref.Namespace) })
+
+	autoscaler := autoscale.New(autoscale.Options{View: r.view, Stats: hub, Client: r.mgr.GetClient(), Events: r.events, Log: r.Log.Named("autoscale")})
+	sleeper := &sleep.Reconciler{
+		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Autoscaler: autoscaler,
+		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace,
+	}
+	return holding, errors.Join(
+		holding.Follow(ctx, r.mgr),
+		r.mgr.Add(r.election.While(autoscaler.Run)),
+		sleeper.SetupWithManager(ctx, r.mgr),
+		r.mgr.AddHealthzCheck("ping", healthz.Ping),
+		ctrlmetrics.Registry.Register(metrics.Sleepers{Cache: r.view.Cache, Leading: func() bool { return r.election.Standing().Leading() }}),
+	)
+}
+
+// addStats adds the sidecars' listener, and the certificate by which they know it.
+func (r *replica) addStats() (*stats.Hub, error) {
+	keeper, err := trust.Setup(r.mgr, trust.Config{Certs: r.Certs, Namespace: r.Namespace, Owner: r.owner, Election: r.election, Log: r.Log.Named("certs")})
+	if err != nil {
+		return nil, err
+	}
+	hub := stats.New(stats.Options{
+		Client: r.mgr.GetClient(), Live: r.view.Live, Directory: r.view, Election: r.election, Namespace: r.Namespace, Owner: r.owner,
+		Self: r.Self, Addr: ":9444", Certificate: keeper.GetCertificate, Log: r.Log.Named("stats"),
+		Roots: func() *x509.CertPool {
+			roots := x509.NewCertPool()
+			bundle, _ := keeper.Bundle()
+			roots.AppendCertsFromPEM(bundle)
+			return roots
+		},
+	})
+	return hub, errors.Join(hub.SetupWithManager(r.mgr), r.mgr.AddReadyzCheck("stats", hub.Ready))
+}
+
+// addRouting adds all that writes EndpointSlices and NEGs. The Unidler is nil unless it is asked for.
+func (r *replica) addRouting(ctx context.Context) (publisher *endpoints.Publisher, unidler *openshift.Unidler, err error) {
+	groups, err := neg.Setup(r.mgr, r.NEG, neg.Deps{Election: r.election, View: r.view, Events: r.events, Log: r.Log.Named("neg")})
+	if err != nil {
+		return nil, nil, err
+	}
+	if r.OpenShift {
+		if unidler, err = openshift.Setup(r.mgr, openshift.Deps{Election: r.election, View: r.view, Events: r.events}); err != nil {
+			return nil, nil, err
+		}
+	}
+	publisher = &endpoints.Publisher{
+		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Ports: r.ActivatorPorts, NEGs: groups.Routing, IdledElsewhere: unidler.Idled,
+	}
+	unidler.OnChange(publisher.Enqueue)
+	return publisher, unidler, errors.Join(
+		publisher.SetupWithManager(ctx, r.mgr),
+		external.Setup(r.mgr, r.External, external.Deps{Election: r.election, View: r.view, Events: r.events, Log: r.Log.Named("external")}),
+	)
+}

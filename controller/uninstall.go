@@ -1,0 +1,34 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/leave"
+	"lull.dev/lull/controller/wake"
+)
+
+// Uninstall wakes everything and cleans up. It keeps no cache, and does not count on a running controller.
+func Uninstall(ctx context.Context, config Config) error {
+	scheme, err := newScheme()
+	if err != nil {
+		return err
+	}
+	live, err := client.New(config.API, client.Options{Scheme: scheme, FieldOwner: api.FieldManager})
+	if err != nil {
+		return fmt.Errorf("connect to the API server: %w", err)
+	}
+	view, err := config.newView(live, live)
+	if err != nil {
+		return err
+	}
+	events, err := config.newRecorder(ctx, scheme)
+	if err != nil {
+		return err
+	}
+	hook := leave.Hook{View: view, Client: live, Waker: &wake.Waker{View: view, Events: events}, Log: config.Log}
+	return hook.Run(ctx)
+}

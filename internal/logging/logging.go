@@ -1,0 +1,26 @@
+// Package logging sets up zap for the programs that run on controller-runtime.
+package logging
+
+import (
+	"fmt"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// Start returns a JSON logger, and sends the Kubernetes libraries' output through it.
+func Start(level zapcore.Level) (*zap.Logger, error) {
+	config := zap.NewProductionConfig()
+	config.Level, config.DisableStacktrace = zap.NewAtomicLevelAt(level), true
+	config.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	logger, err := config.Build()
+	if err != nil {
+		return nil, fmt.Errorf("set up logging: %w", err)
+	}
+	log.SetLogger(zapr.NewLogger(logger))
+	klog.SetLogger(zapr.NewLogger(logger))
+	return logger, nil
+}
