@@ -15,7 +15,7 @@ bin = $(shell $(lab) bin)
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -29,6 +29,9 @@ app-image:
 
 plugin: ## Build dist/kubectl-lull
 	go build -ldflags '-s -w -X lull.dev/lull/internal/version.Version=$(VERSION)' -o dist/ ./cmd/kubectl-lull
+
+certmanager:
+	test/certmanager/build.sh
 
 dist: ## Write the chart, the image and the plugin of VERSION=1.2.3 to dist/release
 	@command -v helm >/dev/null || $(lab) fetch clients
@@ -73,10 +76,10 @@ install: $(built) ## Start the lab LAB=name if need be, and install Lull from th
 	$(lab) up
 	hack/install.sh
 
-e2e: install ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
+e2e: install $(if $(built),certmanager) ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
 	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
 
-e2e-all: $(built) ## Run every end-to-end test, in fresh labs side by side
+e2e-all: $(built) $(if $(built),certmanager) ## Run every end-to-end test, in fresh labs side by side
 	hack/e2e-all.sh
 
 down: ## Remove the lab LAB=name

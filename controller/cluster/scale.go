@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -70,8 +69,9 @@ func (v *View) readScale(ctx context.Context, w *Workload) error {
 
 type patch struct {
 	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
+		ResourceVersion string                      `json:"resourceVersion"`
+		Annotations     map[string]*string          `json:"annotations,omitempty"`
+		ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
 	} `json:"metadata"`
 	Spec *replicasPatch `json:"spec,omitempty"`
 }
@@ -86,7 +86,7 @@ func (v *View) Scale(ctx context.Context, w *Workload, replicas int32) error {
 	if _, err := v.write(ctx, w, patch{Spec: &replicasPatch{replicas}}, "scale"); err != nil {
 		return fmt.Errorf("scale %s to %d: %w", w.Ref, replicas, err)
 	}
-	w.Replicas = replicas
+	w.Replicas, w.OwnsReplicas = replicas, true
 	return nil
 }
 
@@ -120,27 +120,6 @@ func (v *View) write(ctx context.Context, w *Workload, p patch, subresource ...s
 	}
 	w.ResourceVersion = written.ResourceVersion
 	return &written, nil
-}
-
-// ReplicasWriter says who last set the replicas.
-type ReplicasWriter struct {
-	Manager string
-	// ByManifest is false for `kubectl scale`, an autoscaler and Lull, which use the scale subresource.
-	ByManifest bool
-}
-
-// ReplicasWriter reads the managed fields, which the cache drops.
-func (v *View) ReplicasWriter(ctx context.Context, w *Workload) (ReplicasWriter, error) {
-	var object metav1.PartialObjectMetadata
-	if err := call(ctx, at(v.REST.Get(), w), &object); err != nil {
-		return ReplicasWriter{}, fmt.Errorf("read the field managers of %s: %w", w.Ref, err)
-	}
-	for _, entry := range object.ManagedFields {
-		if entry.Subresource != "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:replicas"`)) {
-			return ReplicasWriter{Manager: entry.Manager, ByManifest: entry.Subresource == ""}, nil
-		}
-	}
-	return ReplicasWriter{}, nil
 }
 
 func at(request *rest.Request, w *Workload) *rest.Request {

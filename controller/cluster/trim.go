@@ -21,7 +21,7 @@ func Trim(cached any) (any, error) {
 	if !ok {
 		return cached, nil
 	}
-	object.SetManagedFields(nil)
+	object.SetManagedFields(trimManagers(object.GetManagedFields()))
 	switch o := cached.(type) {
 	case *corev1.Pod:
 		trimPod(o)

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,7 +38,9 @@ type Workload struct {
 	Owner *metav1.OwnerReference
 
 	Replicas int32
-	Selector labels.Selector
+	// OwnsReplicas says that the managed fields give the replicas to Lull.
+	OwnsReplicas bool
+	Selector     labels.Selector
 	// Template is trimmed like a cached pod. For a kind that has none, it holds the selector's labels.
 	Template corev1.PodTemplateSpec
 	// LosesVolumes says that scaling down would delete volume claims.
@@ -160,7 +163,7 @@ func Convert(kind kinds.Kind, object client.Object) *Workload {
 		Kind: kind, UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(),
 		Labels: object.GetLabels(), Annotations: object.GetAnnotations(),
 		Deleting: object.GetDeletionTimestamp() != nil, Owner: metav1.GetControllerOf(object),
-		Selector: labels.Nothing(),
+		Selector: labels.Nothing(), OwnsReplicas: slices.ContainsFunc(object.GetManagedFields(), isOwnScale),
 	}
 	switch o := object.(type) {
 	case *appsv1.Deployment:

@@ -111,6 +111,11 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 		if err = r.View.Annotate(ctx, m.Workload, decision.Annotations); err == nil {
 			t.written = m.ResourceVersion
 		}
+	case NoAction:
+		// Not during a wake, when the write would only race the workload's own controller.
+		if m.OwnsReplicas && (decision.State != v1alpha1.Waking || m.Annotations[api.WokenAt] == "") {
+			err = r.View.DisownReplicas(ctx, m.Workload)
+		}
 	}
 	err = errors.Join(err, r.explain(ctx, t, sleeper, &s, &decision, now))
 	if decision.State == v1alpha1.Unmanaged {

@@ -127,6 +127,11 @@ func Unmark(ctx context.Context, view *cluster.View, kube client.Writer, w *clus
 			return err
 		}
 	}
+	if w.OwnsReplicas {
+		if err := view.DisownReplicas(ctx, w); err != nil {
+			return err
+		}
+	}
 	if w.Kind != kinds.Deployment {
 		return nil
 	}

@@ -3,6 +3,11 @@ openshift:
   enabled: true
 externalWorkloads:
   enabled: true
-  allowedCIDRs: [192.168.7.0/24]
+  allowedCIDRs: [192.168.7.0/24, "fd00:7::/64"]
 extraKinds:
   - {group: test.lull.dev, version: v1, kind: Widget, resource: widgets}
+# TestNEGs serves this address. At other times nothing does, and no Service asks for a NEG.
+neg:
+  enabled: true
+  project: lab
+  endpoint: http://10.240.0.1:18090

@@ -118,6 +118,8 @@ type LoadSpec struct {
 	Requests int
 	// KeepAlive reuses connections. The default is a new one for each request.
 	KeepAlive bool
+	// Transport, if given, carries the requests, as a load balancer would.
+	Transport http.RoundTripper
 	// Timeout abandons a request, which counts as failed. The default is Patience.
 	Timeout time.Duration
 }
@@ -161,7 +163,7 @@ type Load struct {
 func (e *Env) StartLoad(spec LoadSpec) *Load {
 	sending, stop := context.WithCancel(e.T.Context())
 	l := &Load{env: e, spec: spec, client: NewClient(spec.KeepAlive), stop: stop, result: Result{Pods: map[string]int{}}}
-	l.client.Timeout = cmp.Or(spec.Timeout, Patience)
+	l.client.Timeout, l.client.Transport = cmp.Or(spec.Timeout, Patience), cmp.Or(spec.Transport, l.client.Transport)
 	for range max(1, spec.Clients) {
 		l.running.Go(func() {
 			for sent := 1; sending.Err() == nil; sent++ {

@@ -1,0 +1,47 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/test/harness"
+)
+
+// The field case "NetworkPolicy differs asleep and awake". The lab enforces no policy, so what refuses B here
+// is the activator alone.
+func TestActivatorKeepsToNetworkPolicies(t *testing.T) {
+	e := harness.New(t)
+	a, b := e.NewNamespace(harness.Disabled), e.NewNamespace(harness.Disabled)
+	e.Create(&networkingv1.NetworkPolicy{
+		ObjectMeta: metav1.ObjectMeta{Name: "only-a"},
+		Spec: networkingv1.NetworkPolicySpec{Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: a.Namespace}},
+		}}}}},
+	})
+	fromA, fromB, web := a.Deploy("client"), b.Deploy("client"), e.Deploy("web")
+	advice := web.WaitEvent(api.ReasonNetworkPolicy, "only-a", "lull-ingress").Message
+	if report, _ := e.Try("kubectl", "lull", "check", "--namespace", e.Namespace); !strings.Contains(report, "lull-ingress") {
+		t.Errorf("check does not give the policy to add:\n%s", report)
+	}
+	web.StaysAwake(harness.SleepTime)
+
+	e.Apply(advice[strings.Index(advice, "{") : strings.LastIndex(advice, "}")+1])
+	web.WaitAsleep()
+	call := "/call?url=" + web.URL("/")
+	if response, err := harness.Fetch(e.Ctx, harness.Request{URL: fromB.URL(call)}); err != nil || response.Status != http.StatusBadGateway {
+		t.Errorf("B got %d %s, %v", response.Status, response.Body, err)
+	}
+	web.StaysAsleep(3 * time.Second)
+	if pod := fromA.Get(call).Pod; !strings.HasPrefix(pod, "web-") {
+		t.Errorf("A was answered by %q", pod)
+	}
+}
