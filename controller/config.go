@@ -45,7 +45,7 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.Var(c.Defaults, "default", "a setting's default, as name=value; may be repeated")
 	flags.Var(&c.ExtraKinds, "extra-kind", "another kind to manage, as group/version/Kind/resource; may be repeated")
 	flags.BoolVar(&c.Paused, "paused", false, "wake everything, and neither sleep nor autoscale")
-	flags.DurationVar(&c.RoutingGrace, "routing-grace", 2*time.Second, "time that proxies get to follow a change of EndpointSlices")
+	flags.DurationVar(&c.RoutingGrace, "routing-grace", 4*time.Second, "time that proxies get to follow a change of EndpointSlices")
 	flags.Var(&c.ActivatorPorts, "activator-ports", "ports on which to stand in for sleeping Services, as first-last")
 	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
 	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")

@@ -75,7 +75,7 @@ func Run(stop context.Context, config Config) error {
 		config.Log.Info("Stopping once no client depends on this replica")
 		limited, done := context.WithTimeout(ctx, drainLimit)
 		defer done()
-		if err := holding.Drain(limited, config.RoutingGrace+3*time.Second); err != nil {
+		if err := holding.Drain(limited, config.RoutingGrace+time.Second); err != nil {
 			config.Log.Warn("Could not drain", zap.Error(err))
 		}
 	})()

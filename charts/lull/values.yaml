@@ -22,8 +22,9 @@ paused: false
 #   - {group: argoproj.io, version: v1alpha1, kind: Rollout, resource: rollouts}
 extraKinds: []
 
-# How long a changed EndpointSlice may take to reach every node and ingress controller. Raise it on a large cluster.
-routingGrace: 2s
+# How long a changed EndpointSlice may take to reach every node and ingress controller. Traefik, for one, gathers
+# changes for 2 s. Raise it on a large cluster.
+routingGrace: 4s
 
 logLevel: info
 
@@ -77,8 +78,9 @@ sidecar:
   proxyResources:
     requests: {cpu: 25m, memory: 32Mi}
     limits: {cpu: "1", memory: 256Mi}
-  # The preStop sleep that is given to containers with no such hook. Keep it at routingGrace or more; 0 adds none.
-  preStopSeconds: 2
+  # The preStop sleep that is given to containers with no such hook, so that a pod which is scaled away
+  # outlives its place in the proxies. Raise it with routingGrace; 0 adds none.
+  preStopSeconds: 3
 
 controller:
   replicas: 2

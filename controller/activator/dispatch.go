@@ -51,7 +51,9 @@ func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 			}
 		}
 		// A pod that is about to prove itself, or is only busy with dials, keeps its turn.
-		if best == nil || slices.ContainsFunc(usable, func(b *backend) bool { return b.redial == 0 && b.active+maxDials <= best.active }) {
+		if best == nil || slices.ContainsFunc(usable, func(b *backend) bool {
+			return b.redial == 0 && (!b.proven && b.active < best.active || b.active+maxDials <= best.active)
+		}) {
 			break
 		}
 		g.queue[0], g.queue = nil, g.queue[1:]

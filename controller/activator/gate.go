@@ -162,7 +162,7 @@ func (g *gate) run() {
 		}
 		g.mu.Lock()
 		pause := g.dispatch(offer, now)
-		g.room.tally(g)
+		g.room.tally(g, g.load(offer, now))
 		var newest time.Time
 		for _, c := range slices.Backward(g.queue) {
 			if c.counts {
@@ -193,6 +193,18 @@ func (g *gate) run() {
 			return
 		}
 	}
+}
+
+// load counts the connections that wait for want of a pod. One that only passes through is left out: the pod's
+// own mean already has its client's last request, and the two together would start a needless panic.
+func (g *gate) load(offer Offer, now time.Time) int {
+	if !slices.ContainsFunc(offer.Backends, func(addr netip.AddrPort) bool { return g.backends[addr].proven }) {
+		return len(g.queue) + g.dialing - g.finished
+	}
+	if len(offer.Backends) < offer.Expected || len(g.queue) > 0 && now.Sub(g.queue[0].arrived) > fencePatience {
+		return len(g.queue) - g.finished
+	}
+	return 0
 }
 
 // sweep ends the connections that have waited too long, and those whose client has gone.

@@ -68,8 +68,8 @@ func (r *room) leave(c *held) {
 }
 
 // tally brings the counts that others see up to date with a gate.
-func (r *room) tally(g *gate) {
-	holds, load, workloads := len(g.queue)+g.dialing, len(g.queue)+g.dialing-g.finished, g.target().Workloads
+func (r *room) tally(g *gate, load int) {
+	holds, workloads := len(g.queue)+g.dialing, g.target().Workloads
 	metrics.Held.Add(float64(holds - g.tallied.holds))
 	changed := map[api.Ref]int{}
 	for _, ref := range g.tallied.workloads {

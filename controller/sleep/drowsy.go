@@ -65,7 +65,8 @@ func (d *decider) advance() (awaited string) {
 		d.enter(AwaitingProxies)
 	}
 	if d.Step == AwaitingProxies {
-		if d.now.Sub(d.StepSince) < d.Grace {
+		// Half will do: a proxy hears of the activator before it hears that the pods have left.
+		if d.now.Sub(d.StepSince) < d.Grace/2 {
 			return "proxies to route to the activator"
 		}
 		d.enter(Draining)

@@ -103,8 +103,8 @@ func TestThroughAnIngressController(t *testing.T) {
 			}
 		},
 	}
-	// Falling asleep takes about 6 s, so these offsets span from 2 s before the scale-down to 5 s after.
-	const workloads, cycles, first, span = 4, 3, 4 * time.Second, 7 * time.Second
+	// Falling asleep takes about 8 s, so these offsets span from 2 s before the scale-down to 5 s after.
+	const workloads, cycles, first, span = 4, 3, 6 * time.Second, 7 * time.Second
 	for i := range workloads {
 		cases[fmt.Sprint("edge", i)] = func(e *harness.Env) {
 			web, request := routed(e)
@@ -112,7 +112,10 @@ func TestThroughAnIngressController(t *testing.T) {
 				web.WaitSleeper("falling asleep", func(s v1alpha1.SleeperStatus) bool { return s.State == v1alpha1.Drowsy || s.State == v1alpha1.Asleep })
 				time.Sleep(first + span*time.Duration(cycle*workloads+i)/(workloads*cycles-1))
 				e.StartLoad(harness.LoadSpec{URL: request.URL, Host: request.Host, Requests: 1}).WaitClean()
-				web.WaitState(v1alpha1.Awake)
+				e.Eventually("a wake", func() error { // the old pod may have answered, after the scale-down
+					e.Do(request)
+					return harness.Expect(web.Sleeper().Status.State == v1alpha1.Awake, "it is not awake")
+				})
 			}
 		}
 	}

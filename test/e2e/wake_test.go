@@ -54,7 +54,7 @@ func TestNoRequestIsLostAtTheEdges(t *testing.T) {
 					web.WaitSleeper("falling asleep", func(s v1alpha1.SleeperStatus) bool {
 						return s.State == v1alpha1.Drowsy || s.State == v1alpha1.Asleep
 					})
-					time.Sleep(upTo(6 * time.Second))
+					time.Sleep(upTo(8 * time.Second))
 				} else {
 					web.WaitState(v1alpha1.Asleep)
 					time.Sleep(upTo(3 * time.Second))

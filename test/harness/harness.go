@@ -64,7 +64,7 @@ const (
 	// IdleAfter is the idle-after of a test's namespace.
 	IdleAfter = 5 * time.Second
 	// SleepTime is long enough for a quiet workload to have fallen asleep: watch one for so long to show that it does not.
-	SleepTime = IdleAfter + 10*time.Second
+	SleepTime = IdleAfter + 12*time.Second
 	// Patience bounds every wait. It is generous, because a busy machine must not fail a test.
 	Patience = 2 * time.Minute
 )

@@ -1,0 +1,78 @@
+package endpoints
+
+import (
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+)
+
+func user(name string) ServicePort {
+	return ServicePort{Service: types.NamespacedName{Namespace: "shop", Name: name}, Name: "http"}
+}
+
+func TestAPortIsNeitherSharedNorReusedSoon(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		type use struct {
+			by       ServicePort
+			released time.Time
+		}
+		var a allocator
+		now, within, uses := time.Unix(1, 0), PortRange{20000, 20003}, map[int32]use{}
+		free := func(u use) bool { return u == use{} || !u.released.IsZero() && now.Sub(u.released) > Linger }
+		anyone := rapid.Map(rapid.StringMatching(`[a-f]`), user)
+		t.Repeat(map[string]func(*rapid.T){
+			"allocate": func(t *rapid.T) {
+				by := anyone.Draw(t, "user")
+				port, err := a.allocate(within, by, now)
+				for other := within.First; other <= within.Last; other++ {
+					if u := uses[other]; err != nil && free(u) || u.by == by && other != port {
+						t.Fatalf("got %d, %v, though port %d is %+v", port, err, other, u)
+					}
+				}
+				if err != nil {
+					return
+				}
+				if u := uses[port]; port < within.First || port > within.Last || u.by != by && !free(u) {
+					t.Fatalf("got port %d, which is %+v", port, u)
+				}
+				uses[port] = use{by: by}
+			},
+			"release": func(t *rapid.T) {
+				by := anyone.Draw(t, "user")
+				a.release(by, now)
+				for port, u := range uses {
+					if u.by == by {
+						uses[port] = use{by, now}
+					}
+				}
+			},
+			"wait": func(*rapid.T) { now = now.Add(Linger / 2) },
+		})
+	})
+}
+
+func TestANewLeaderKeepsThePorts(t *testing.T) {
+	within, now := PortRange{20000, 29999}, time.Unix(1, 0)
+	var old, successor allocator
+	hashed, _ := old.allocate(within, user("a"), now)
+	successor.observe(user("b"), 20001)
+	a, _ := successor.allocate(within, user("a"), now)
+	if b, _ := successor.allocate(within, user("b"), now); a != hashed || b != 20001 {
+		t.Errorf("got ports %d and %d, want %d and 20001", a, b, hashed)
+	}
+}
+
+func TestTheSliceStaysUntilPodsHaveServedForAWhile(t *testing.T) {
+	var p progress
+	start := time.Unix(1, 0)
+	for _, step := range []struct {
+		at            time.Duration
+		served, keeps bool
+	}{{0, false, true}, {time.Hour, true, true}, {time.Hour + time.Second, false, true}, {time.Hour + settle, true, true}, {time.Hour + 2*settle, true, false}} {
+		if got := p.keeps(step.served, true, false, start.Add(step.at)); got != step.keeps {
+			t.Errorf("at %s: keeps = %t", step.at, got)
+		}
+	}
+}
