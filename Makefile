@@ -90,6 +90,7 @@ demo: $(if $(CONTEXT),,$(filter image,$(built))) ## Watch a workload sleep and w
 
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 	$(lab) fetch bench
+	$(if $(value RUN),,go test -run=NONE -bench='Estimates|Sync10000' -benchtime=1x ./sidecar ./controller/neg)
 	hack/in-fresh-lab.sh bench -run='$(value RUN)' $(ARGS)
 
 soak: $(built) ## Count every request while faults are injected, in a fresh lab

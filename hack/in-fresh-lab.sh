@@ -10,5 +10,5 @@ export LAB=${LAB:-$suite}
 test/lab/lab down
 [[ -n ${KEEP:-} ]] || trap 'test/lab/lab down' EXIT
 test/lab/lab up
-hack/install.sh
+hack/install.sh --set controller.pprof=true
 go test -tags "$suite" -exec "$PWD/test/lab/lab in" "./test/$suite" -count=1 -v -timeout=3h "$@"

@@ -20,7 +20,12 @@ func Start(level zapcore.Level) (*zap.Logger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up logging: %w", err)
 	}
-	log.SetLogger(zapr.NewLogger(logger))
+	// controller-runtime announces every watch and worker, which would bury Lull's own few lines.
+	framework := logger
+	if level == zapcore.InfoLevel {
+		framework = logger.WithOptions(zap.IncreaseLevel(zapcore.WarnLevel))
+	}
+	log.SetLogger(zapr.NewLogger(framework))
 	klog.SetLogger(zapr.NewLogger(logger))
 	return logger, nil
 }

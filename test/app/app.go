@@ -92,6 +92,7 @@ func Serve(ctx context.Context, config Config) error {
 		{PortAlt, web.Serve},
 		{PortHTTP, web.Serve},
 	}
+	state.listenedAt = time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	for _, server := range servers {
 		listener, err := net.Listen("tcp", ":"+strconv.Itoa(server.port))

@@ -30,6 +30,8 @@ type Reply struct {
 	SHA256 string `json:"sha256,omitempty"`
 	// Seen is how often this process has been sent the request's id, this time included.
 	Seen int `json:"seen,omitempty"`
+	// ListenedAt is when the ports opened, in Unix microseconds.
+	ListenedAt int64 `json:"listenedAt"`
 }
 
 // Pattern returns the first n bytes of a fixed stream in which a lost, repeated or moved byte changes the hash.
@@ -45,10 +47,11 @@ func Hash(r io.Reader) (int64, string, error) {
 }
 
 type state struct {
-	name     string
-	readyAt  time.Time
-	unready  atomic.Bool
-	requests atomic.Int64
+	name       string
+	readyAt    time.Time
+	listenedAt time.Time
+	unready    atomic.Bool
+	requests   atomic.Int64
 
 	mu   sync.Mutex // covers seen
 	seen map[string]int
@@ -105,7 +108,7 @@ func pause(r *http.Request, d time.Duration) bool {
 
 func (s *state) reply(w http.ResponseWriter, r *http.Request) {
 	s.requests.Add(1)
-	reply := Reply{Pod: s.name, Peer: r.RemoteAddr, Proto: r.Proto}
+	reply := Reply{Pod: s.name, Peer: r.RemoteAddr, Proto: r.Proto, ListenedAt: s.listenedAt.UnixMicro()}
 	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok {
 		reply.Port = local.Port
 	}

@@ -178,7 +178,6 @@ type Usage struct {
 // Usage reads a process's figures from /proc.
 func (e *Env) Usage(pid int) Usage {
 	e.T.Helper()
-	const ticksPerSecond = 100
 	dir := filepath.Join("/proc", strconv.Itoa(pid))
 	stat, err := os.ReadFile(filepath.Join(dir, "stat"))
 	e.Must(err)
@@ -190,11 +189,18 @@ func (e *Env) Usage(pid int) Usage {
 		e.Must(err)
 		return value
 	}
-	return Usage{
-		ResidentBytes: field(24) * int64(os.Getpagesize()),
-		Descriptors:   len(descriptors),
-		CPUSeconds:    float64(field(14)+field(15)) / ticksPerSecond,
+	usage := Usage{ResidentBytes: field(24) * int64(os.Getpagesize()), Descriptors: len(descriptors)}
+	// The scheduler counts nanoseconds, where stat's ticks are too coarse for a millicore.
+	threads, err := filepath.Glob(filepath.Join(dir, "task", "*", "schedstat"))
+	e.Must(err)
+	for _, thread := range threads {
+		var nanoseconds float64
+		if text, err := os.ReadFile(thread); err == nil { // it may have ended
+			_, _ = fmt.Sscan(string(text), &nanoseconds)
+		}
+		usage.CPUSeconds += nanoseconds / 1e9
 	}
+	return usage
 }
 
 // PersistentVolume creates an empty volume on the node, and returns the storage class by which a claim gets it.

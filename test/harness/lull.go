@@ -3,6 +3,7 @@ package harness
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -142,7 +143,7 @@ func (e *Env) install(helmFlags ...string) {
 }
 
 // Metric sums a counter or gauge over every ready controller replica, and over the series that have all of labels,
-// given as name, value, name, value. For a histogram it sums the counts.
+// given as name, value, name, value. A histogram has the series name_count and name_sum.
 func (e *Env) Metric(name string, labels ...string) (sum float64) {
 	e.T.Helper()
 	for _, pod := range e.LullPods(Controller) {
@@ -156,21 +157,24 @@ func (e *Env) Metric(name string, labels ...string) (sum float64) {
 // PodMetric is Metric for one replica.
 func (e *Env) PodMetric(pod corev1.Pod, name string, labels ...string) (sum float64) {
 	e.T.Helper()
-	page := e.Do(Request{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, "8080") + "/metrics"})
+	return e.SumSeries(e.Do(Request{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, "8080") + "/metrics"}).Body, name, labels...)
+}
+
+// SumSeries is Metric for a page of metrics.
+func (e *Env) SumSeries(page []byte, name string, labels ...string) (sum float64) {
+	e.T.Helper()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(page.Body))
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(page))
 	e.Must(err)
-	for _, series := range families[name].GetMetric() {
-		has := map[string]string{}
-		for _, label := range series.GetLabel() {
-			has[label.GetName()] = label.GetValue()
-		}
+	samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, slices.Collect(maps.Values(families))...)
+	e.Must(err)
+	for _, sample := range samples {
 		matches := true
-		for pair := range slices.Chunk(labels, 2) {
-			matches = matches && has[pair[0]] == pair[1]
+		for pair := range slices.Chunk(append([]string{model.MetricNameLabel, name}, labels...), 2) {
+			matches = matches && string(sample.Metric[model.LabelName(pair[0])]) == pair[1]
 		}
 		if matches {
-			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue() + float64(series.GetHistogram().GetSampleCount())
+			sum += float64(sample.Value)
 		}
 	}
 	return sum

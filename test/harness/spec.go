@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -174,6 +176,12 @@ func Volume(storageClass string) Option {
 
 func volumeSize() corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+}
+
+// Asleep creates the workload as a sleep would have left it.
+func Asleep(s *Spec) {
+	s.Annotations[api.IdledAt], s.Annotations[api.PreviousScale] = time.Now().UTC().Format(time.RFC3339), fmt.Sprint(s.Replicas)
+	s.Replicas, s.noWait = 0, true
 }
 
 // NoService leaves the Service out.

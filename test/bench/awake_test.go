@@ -1,0 +1,141 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/test/app"
+	"lull.dev/lull/test/harness"
+)
+
+var wrkFigures = regexp.MustCompile(`(?s)99%\s+(\S+).*Requests/sec:\s+(\S+)`)
+
+func wrk(e *harness.Env, url string, keepAlive bool) (perSecond, p99 float64) {
+	args := []string{"--threads=1", "--connections=32", "--duration=2s", "--latency", url}
+	if !keepAlive {
+		args = append(args, "--header=Connection: close")
+	}
+	output := e.Run("wrk", args...)
+	figures := wrkFigures.FindStringSubmatch(output)
+	if figures == nil || regexp.MustCompile(`Non-2xx|Socket errors`).MatchString(output) {
+		e.T.Fatalf("wrk says:\n%s", output)
+	}
+	latency, err := time.ParseDuration(figures[1])
+	e.Must(err)
+	perSecond, err = strconv.ParseFloat(figures[2], 64)
+	e.Must(err)
+	return perSecond, latency.Seconds()
+}
+
+// compare loads the two in turn, each first in every other round, and reports the median of the rounds' ratios.
+func compare(e *harness.Env, measure string, lull, baseline *harness.Workload, baselineName string, target float64) {
+	for _, keepAlive := range []bool{true, false} {
+		var rates, tails, absolute []float64
+		for round := range *runs {
+			var rate, p99 [2]float64
+			for _, side := range []int{round % 2, 1 - round%2} {
+				rate[side], p99[side] = wrk(e, []*harness.Workload{lull, baseline}[side].URL("/"), keepAlive)
+			}
+			rates, tails, absolute = append(rates, rate[0]/rate[1]), append(tails, p99[1]/p99[0]), append(absolute, rate[1])
+		}
+		report(e.T, measure+map[bool]string{true: ", keep-alive", false: ", new connections"}[keepAlive]+": throughput, p99",
+			fmt.Sprintf("%.2f× (quartiles %.2f–%.2f), %.2f×", median(rates), quantile(rates, 25), quantile(rates, 75), median(tails)),
+			fmt.Sprintf("%s: %.0f a second", baselineName, median(absolute)), fmt.Sprint(target, "×"), min(median(rates), median(tails)) >= target)
+	}
+}
+
+func TestSocketMeterThroughput(t *testing.T) {
+	e, plain := exclusive(t)
+	compare(e, "Awake", e.Deploy("web"), plain.Deploy("web"), "no Lull", 0.98)
+}
+
+func TestHTTPMeterThroughput(t *testing.T) {
+	e, plain := exclusive(t)
+	const config = `daemon off; pid /tmp/pid; error_log stderr; worker_processes auto; events {}
+http {
+  access_log off; keepalive_requests 1000000;
+  client_body_temp_path /tmp/a; proxy_temp_path /tmp/b; fastcgi_temp_path /tmp/c; uwsgi_temp_path /tmp/d; scgi_temp_path /tmp/e;
+  upstream app { server 127.0.0.1:8080; keepalive 64; keepalive_requests 1000000; }
+  server { listen 8000; location / { proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""; } }
+}`
+	nginx := plain.Deploy("web", withProxy(plain, "nginx", config, "-e", "stderr", "-c"))
+	compare(e, "Awake, http meter", e.Deploy("web", harness.Setting("meter", "http")), nginx, "nginx", 0.7)
+}
+
+// withProxy adds a container that listens on 8000, and points the Service at it. Its last argument is its configuration.
+func withProxy(e *harness.Env, program, config string, args ...string) harness.Option {
+	image := "lab.local/" + program + ":1"
+	e.Lab("pack", image, program)
+	file := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: program}, Data: map[string]string{"config": config}}
+	e.Create(file)
+	return func(s *harness.Spec) {
+		s.Service.Spec.Ports[0].TargetPort = intstr.FromInt32(8000)
+		s.Pod.Spec.Volumes = []corev1.Volume{{Name: "config", VolumeSource: corev1.VolumeSource{
+			ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: file.Name}},
+		}}}
+		s.Pod.Spec.Containers = append(s.Pod.Spec.Containers, corev1.Container{
+			Name: program, Image: image, Args: append(args, "/config/config"), SecurityContext: s.App().SecurityContext,
+			VolumeMounts: []corev1.VolumeMount{{Name: "config", MountPath: "/config"}},
+		})
+	}
+}
+
+func TestBulkTransfer(t *testing.T) {
+	e, plain := exclusive(t)
+	server := e.Deploy("echo", harness.Ports("echo"), harness.Asleep)
+	e.WaitListening(server.Addr("echo"))
+	// The port goes on forwarding after the wake.
+	slice := server.ActivatorSlices()[0]
+	routes := []string{net.JoinHostPort(slice.Endpoints[0].Addresses[0], fmt.Sprint(*slice.Ports[0].Port))}
+	echoRate(e, routes[0])
+	server.WaitWithdrawn()
+	for i, options := range []string{"", "option splice-request\n option splice-response"} {
+		config := fmt.Sprintf("global\n maxconn 100\nlisten app\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n %s\n bind :8000\n server app %s:%d\n",
+			options, server.Pods()[0].Status.PodIP, app.PortEcho)
+		proxy := plain.Deploy(fmt.Sprint("haproxy-", i), withProxy(plain, "haproxy", config, "-db", "-f"))
+		routes = append(routes, proxy.Pods()[0].Status.PodIP+":8000")
+	}
+	rates := make([][]float64, len(routes))
+	for range *runs {
+		for i, route := range routes {
+			rates[i] = append(rates[i], echoRate(e, route))
+		}
+	}
+	ratio := median(rates[0]) / max(median(rates[1]), median(rates[2]))
+	report(t, "Bulk transfer through the activator", fmt.Sprintf("%.0f MiB/s, %.2f×", median(rates[0]), ratio),
+		fmt.Sprintf("HAProxy: %.0f MiB/s, or %.0f with splicing", median(rates[1]), median(rates[2])), "0.9×", ratio >= 0.9)
+}
+
+// echoRate sends a stream and reads it back, in MiB a second each way.
+func echoRate(e *harness.Env, address string) float64 {
+	const mebibytes = 512
+	conn, err := harness.Dial(address)
+	e.Must(err)
+	defer func() { _ = conn.Close() }()
+	began := time.Now()
+	go func() {
+		block := make([]byte, 1<<20)
+		for range mebibytes {
+			if _, err := conn.Write(block); err != nil {
+				return // the reader reports it
+			}
+		}
+	}()
+	block := make([]byte, 1<<20)
+	for range mebibytes {
+		_, err := io.ReadFull(conn, block)
+		e.Must(err)
+	}
+	return mebibytes / time.Since(began).Seconds()
+}
