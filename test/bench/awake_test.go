@@ -19,7 +19,7 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
-var wrkFigures = regexp.MustCompile(`(?s)99%\s+(\S+).*Requests/sec:\s+(\S+)`)
+var wrkFigures = regexp.MustCompile(`(?s)\s99%\s+(\S+).*Requests/sec:\s+(\S+)`)
 
 func wrk(e *harness.Env, url string, keepAlive bool) (perSecond, p99 float64) {
 	args := []string{"--threads=1", "--connections=32", "--duration=2s", "--latency", url}
@@ -40,12 +40,19 @@ func wrk(e *harness.Env, url string, keepAlive bool) (perSecond, p99 float64) {
 
 // compare loads the two in turn, each first in every other round, and reports the median of the rounds' ratios.
 func compare(e *harness.Env, measure string, lull, baseline *harness.Workload, baselineName string, target float64) {
+	// In the lab's own network, so that the client's supply of ports is not what is measured.
+	e.Run("sysctl", "-w", "net.ipv4.tcp_max_tw_buckets=1000", "net.netfilter.nf_conntrack_tcp_timeout_time_wait=1")
+	var urls []string
+	for _, w := range []*harness.Workload{lull, baseline} {
+		slice := w.PodSlices()[0]
+		urls = append(urls, fmt.Sprintf("http://%s:%d/", slice.Endpoints[0].Addresses[0], *slice.Ports[0].Port))
+	}
 	for _, keepAlive := range []bool{true, false} {
 		var rates, tails, absolute []float64
 		for round := range *runs {
 			var rate, p99 [2]float64
 			for _, side := range []int{round % 2, 1 - round%2} {
-				rate[side], p99[side] = wrk(e, []*harness.Workload{lull, baseline}[side].URL("/"), keepAlive)
+				rate[side], p99[side] = wrk(e, urls[side], keepAlive)
 			}
 			rates, tails, absolute = append(rates, rate[0]/rate[1]), append(tails, p99[1]/p99[0]), append(absolute, rate[1])
 		}

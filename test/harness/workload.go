@@ -238,6 +238,12 @@ func (w *Workload) ActivatorSlices() []discoveryv1.EndpointSlice {
 	return w.env.Slices(w.Service.Name, api.ManagedByActivator)
 }
 
+// PodSlices lists the slices that Kubernetes keeps for the workload's Service.
+func (w *Workload) PodSlices() []discoveryv1.EndpointSlice {
+	w.env.T.Helper()
+	return w.env.Slices(w.Service.Name, "endpointslice-controller.k8s.io")
+}
+
 // WaitWithdrawn waits until the activator has left the workload's Service.
 func (w *Workload) WaitWithdrawn() {
 	w.env.T.Helper()
