@@ -66,7 +66,7 @@ func (m *Meter) SetScope(scope *activity.Scope) {
 
 // Listen starts passing the proxy's port on to the app.
 func (m *Meter) Listen(proxy podconfig.Proxy) error {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(proxy.Listen)})
+	listener, err := listen(proxy.Listen)
 	if err != nil {
 		return fmt.Errorf("take over port %q: %w", proxy.Name, err)
 	}

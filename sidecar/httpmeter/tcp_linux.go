@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -19,13 +20,17 @@ const (
 	largeBuffer = 128 << 10
 )
 
-var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+var (
+	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+)
 
 // pump hands what it reads to sink, until either fails. A clean end is io.EOF.
 func pump(from *net.TCPConn, sink func([]byte) error) error {
-	small := make([]byte, smallBuffer)
+	small := smallBuffers.Get().(*[smallBuffer]byte)
+	defer smallBuffers.Put(small)
 	for {
-		n, err := relay(from, small, sink)
+		n, err := relay(from, small[:], sink)
 		if err == nil && n == smallBuffer {
 			large := largeBuffers.Get().(*[largeBuffer]byte)
 			for err == nil && n >= smallBuffer {
@@ -45,6 +50,24 @@ func relay(from *net.TCPConn, buffer []byte, sink func([]byte) error) (int, erro
 		return 0, err
 	}
 	return n, sink(buffer[:n])
+}
+
+// listen sets keep-alives on the listener, whose connections inherit them: Go would set them on each anew.
+func listen(port uint16) (*net.TCPListener, error) {
+	const keepAliveSeconds = 15
+	config := net.ListenConfig{KeepAlive: -1, Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveSeconds)
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveSeconds)
+		})
+	}}
+	config.SetMultipathTCP(false) // it makes each accept dearer
+	listener, err := config.Listen(context.Background(), "tcp", ":"+strconv.Itoa(int(port)))
+	if err != nil {
+		return nil, err
+	}
+	return listener.(*net.TCPListener), nil
 }
 
 var dialer = net.Dialer{
