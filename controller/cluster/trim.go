@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
@@ -64,10 +65,23 @@ func trimAnnotations(all map[string]string) map[string]string {
 			if kept == nil {
 				kept = map[string]string{}
 			}
-			kept[key] = value
+			if kept[key] = value; key == api.ControllerCA {
+				kept[key] = sharedCA(value)
+			}
 		}
 	}
 	return kept
+}
+
+// lastCA lets thousands of pods share one copy of the bundle.
+var lastCA atomic.Pointer[string]
+
+func sharedCA(bundle string) string {
+	if last := lastCA.Load(); last != nil && *last == bundle {
+		return *last
+	}
+	lastCA.Store(&bundle)
+	return bundle
 }
 
 func trimTemplate(template *corev1.PodTemplateSpec) {
@@ -100,9 +114,13 @@ func trimPod(pod *corev1.Pod) {
 	status := pod.Status
 	pod.Status = corev1.PodStatus{
 		Phase: status.Phase, PodIP: status.PodIP, PodIPs: status.PodIPs, HostIP: status.HostIP, StartTime: status.StartTime,
-		Conditions:        status.Conditions,
+		Conditions:        slices.Clone(slices.DeleteFunc(status.Conditions, unread)),
 		ContainerStatuses: trimStatuses(status.ContainerStatuses), InitContainerStatuses: trimStatuses(status.InitContainerStatuses),
 	}
+}
+
+func unread(c corev1.PodCondition) bool {
+	return c.Type == corev1.PodInitialized || c.Type == corev1.PodReadyToStartContainers || c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue
 }
 
 func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {

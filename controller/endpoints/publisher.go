@@ -35,6 +35,7 @@ const (
 	// orphanPatience is how long the activator stays for pods that Lull no longer manages to come up.
 	orphanPatience = 5 * time.Minute
 	recheck        = time.Second
+	workers        = 8
 )
 
 // Publisher writes the activator's slices, in the leader.
@@ -69,7 +70,7 @@ type progress struct {
 func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
 	p.progress = map[types.NamespacedName]progress{}
 	c, err := controller.NewTyped("activator-slices", mgr, controller.TypedOptions[types.NamespacedName]{
-		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[types.NamespacedName](),
+		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: workers, RateLimiter: cluster.Backoff[types.NamespacedName](),
 		UsePriorityQueue: ptr.To(false),
 	})
 	if err != nil {
@@ -78,7 +79,7 @@ func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) e
 	return errors.Join(
 		c.Watch(&p.Trigger),
 		c.Watch(leader.OnElected(p.Election, p.wanted)),
-		mgr.Add(p.Election.While(p.watchReplicas)),
+		mgr.Add(manager.RunnableFunc(p.watchReplicas)),
 		cluster.OnChange(ctx, mgr.GetCache(), &corev1.Service{}, func(old, service *corev1.Service) {
 			p.Enqueue(client.ObjectKeyFromObject(cmp.Or(service, old)))
 		}),

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,6 +18,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/holder"
 )
 
 // HealthPort serves the controller's /healthz and /readyz.
@@ -28,11 +30,17 @@ const (
 	replicaPatience = 3 * time.Second
 )
 
-// watchReplicas keeps the list of replicas for one term. The leader asks each itself, since the API learns
-// of a dead process seconds late, and of a dead node nearly a minute late.
-func (p *Publisher) watchReplicas(ctx context.Context) {
-	defer p.replicas.Store(nil)
-	probe := &http.Client{Timeout: replicaPatience, Transport: &http.Transport{IdleConnTimeout: time.Minute}}
+// watchReplicas keeps the list of replicas. Each asks the others itself, since the API learns of a dead process
+// seconds late, and of a dead node nearly a minute late.
+func (p *Publisher) watchReplicas(ctx context.Context) error {
+	// A process that dies closes its end of the idle connection, and the transport then closes this one.
+	closed := make(chan struct{}, 1)
+	probe := &http.Client{Timeout: replicaPatience, Transport: &http.Transport{
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return watchedConn{conn, closed}, err
+		},
+	}}
 	defer probe.CloseIdleConnections()
 	for ticks := time.Tick(replicaCheckPeriod); ; {
 		found := p.liveReplicas(ctx, probe)
@@ -42,13 +50,55 @@ func (p *Publisher) watchReplicas(ctx context.Context) {
 			for _, key := range p.published(ctx) {
 				p.Enqueue(key)
 			}
+			if old != nil {
+				p.dropLostLeader(ctx, *old, found)
+			}
 		}
 		select {
 		case <-ticks:
+		case <-closed:
+			time.Sleep(10 * time.Millisecond) // its listener may close last; this also paces a peer that closes at once
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
+}
+
+type watchedConn struct {
+	net.Conn
+	closed chan<- struct{}
+}
+
+func (c watchedConn) Close() error {
+	select {
+	case c.closed <- struct{}{}:
+	default:
+	}
+	return c.Conn.Close()
+}
+
+// dropLostLeader takes a leader that has stopped answering out of the slices. Its Lease lasts for seconds more,
+// in which the connections routed to it would be refused. A write that fails is left to the next leader, and a
+// leader that is alive after all puts itself back.
+func (p *Publisher) dropLostLeader(ctx context.Context, before, now []replica) {
+	standing := p.Election.Standing()
+	leader, err := holder.Parse(standing.Holder)
+	isLeader := func(r replica) bool { return r.pod.Name == leader.Pod }
+	if err != nil || standing.Leading() || !slices.ContainsFunc(before, isLeader) || slices.ContainsFunc(now, isLeader) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+	defer cancel()
+	var writes errgroup.Group
+	writes.SetLimit(workers)
+	for _, cached := range p.ownSlices(ctx) {
+		slice := cached.DeepCopy()
+		slice.Endpoints = slices.DeleteFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == leader.Pod })
+		if left := len(slice.Endpoints); left > 0 && left < len(cached.Endpoints) {
+			writes.Go(func() error { return p.Client.Update(ctx, slice) })
+		}
+	}
+	_ = writes.Wait()
 }
 
 func sameReplica(a, b replica) bool {
@@ -81,12 +131,16 @@ func answers(ctx context.Context, probe *http.Client, pod *corev1.Pod) bool {
 	return response.StatusCode == http.StatusOK
 }
 
-// published names the Services that have an activator's slice.
-func (p *Publisher) published(ctx context.Context) (services []types.NamespacedName) {
+func (p *Publisher) ownSlices(ctx context.Context) []discoveryv1.EndpointSlice {
 	var list discoveryv1.EndpointSliceList
 	_ = p.View.Cache.List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy) // a synced cache
-	for i := range list.Items {
-		services = append(services, ServiceOf(&list.Items[i]))
+	return list.Items
+}
+
+// published names the Services that have an activator's slice.
+func (p *Publisher) published(ctx context.Context) (services []types.NamespacedName) {
+	for _, slice := range p.ownSlices(ctx) {
+		services = append(services, ServiceOf(&slice))
 	}
 	return services
 }

@@ -22,6 +22,10 @@ import (
 // the leader see where a ClusterIP leads, with a connection that is harmless wherever it arrives.
 const Banner = "lull: nothing was sent, so nothing was woken\n"
 
+// routedDials in a row must reach the activator. A proxy that stopped while it had both the activator and a pod
+// picks between them at random, and passes so many by chance once in ten million times.
+const routedDials = 40
+
 // Each of the methods below says what is still awaited, and nothing once it has happened.
 
 // AwaitPublished waits for the activator to stand for the workload in the Service's slices and NEGs.
@@ -69,12 +73,14 @@ func (p *Publisher) AwaitWithdrawn(ctx context.Context, service *corev1.Service,
 func (p *Publisher) AwaitRouted(ctx context.Context, service *corev1.Service) string {
 	i := slices.IndexFunc(service.Spec.Ports, cluster.IsTCP)
 	if ready, _ := p.readyBackends(ctx, service); i < 0 || len(ready) > 0 {
-		return "" // other backends share the traffic, so one dial shows nothing
+		return "" // other backends share the traffic, so a dial shows nothing
 	}
 	address := net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(int(service.Spec.Ports[i].Port)))
-	if !reachesActivator(ctx, address) {
-		return fmt.Sprintf("a connection from the controller to Service %s (%s) to arrive at the activator; check the cluster's Service proxy, "+
-			"and that no NetworkPolicy stops the controller's pods from reaching each other", service.Name, address)
+	for range routedDials {
+		if !reachesActivator(ctx, address) {
+			return fmt.Sprintf("connections from the controller to Service %s (%s) to arrive at the activator; check the cluster's Service proxy, "+
+				"and that no NetworkPolicy stops the controller's pods from reaching each other", service.Name, address)
+		}
 	}
 	return ""
 }

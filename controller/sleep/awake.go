@@ -71,7 +71,7 @@ func (d *decider) startFailure() string {
 
 // whyAwake gives the reason to stay up, and how long that can be trusted. With no reason, it may sleep.
 func (d *decider) whyAwake() (Verdict, time.Duration) {
-	recheck := d.Metering.Freshness() / 2
+	recheck := min(d.Metering.Freshness(), restingRecheck)
 	if hold := d.hold(); hold.Found() {
 		if left := d.Settings.AwakeUntil.Sub(d.now); left > 0 {
 			recheck = min(recheck, left)

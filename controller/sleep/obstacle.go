@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -97,23 +98,24 @@ func podNetwork(s *cluster.Subject) Verdict {
 
 // meshOf also reads what asks for injection, since a sleeping workload has no pod to show it.
 func meshOf(s *cluster.Subject) string {
-	pods := []corev1.PodTemplateSpec{s.Template}
+	mesh := meshOfPod(s.NamespaceLabels, &s.Template.ObjectMeta, &s.Template.Spec)
 	for _, pod := range s.Pods {
-		pods = append(pods, corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec})
+		mesh = cmp.Or(mesh, meshOfPod(s.NamespaceLabels, &pod.ObjectMeta, &pod.Spec))
 	}
+	return mesh
+}
+
+func meshOfPod(namespace map[string]string, pod *metav1.ObjectMeta, spec *corev1.PodSpec) string {
 	const dataplane, inject = "istio.io/dataplane-mode", "sidecar.istio.io/inject"
-	for i := range pods {
-		pod := &pods[i]
-		switch {
-		case cluster.HasContainer(&pod.Spec, "istio-proxy"), pod.Labels[inject] == "true",
-			s.NamespaceLabels["istio-injection"] == "enabled" && pod.Labels[inject] != "false" && pod.Annotations[inject] != "false":
-			return "Istio's sidecar"
-		case cluster.HasContainer(&pod.Spec, "linkerd-proxy"), pod.Annotations["linkerd.io/inject"] == "enabled":
-			return "Linkerd's sidecar"
-		case pod.Labels[dataplane] == "ambient", pod.Annotations["ambient.istio.io/redirection"] == "enabled",
-			s.NamespaceLabels[dataplane] == "ambient" && pod.Labels[dataplane] != "none":
-			return "Istio's ambient mode"
-		}
+	switch {
+	case cluster.HasContainer(spec, "istio-proxy"), pod.Labels[inject] == "true",
+		namespace["istio-injection"] == "enabled" && pod.Labels[inject] != "false" && pod.Annotations[inject] != "false":
+		return "Istio's sidecar"
+	case cluster.HasContainer(spec, "linkerd-proxy"), pod.Annotations["linkerd.io/inject"] == "enabled":
+		return "Linkerd's sidecar"
+	case pod.Labels[dataplane] == "ambient", pod.Annotations["ambient.istio.io/redirection"] == "enabled",
+		namespace[dataplane] == "ambient" && pod.Labels[dataplane] != "none":
+		return "Istio's ambient mode"
 	}
 	return ""
 }

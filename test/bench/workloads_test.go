@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api/v1alpha1"
@@ -80,7 +82,8 @@ func wakeAtOnce(e *harness.Env, n int) {
 	time.Sleep(10 * time.Second)
 	var list appsv1.DeploymentList
 	e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(e.Namespace), client.Limit(1)))
-	changes, err := e.Client.Watch(e.Ctx, &list, client.InNamespace(e.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
+	changes, err := watchtools.NewRetryWatcherWithContext(e.Ctx, list.ResourceVersion,
+		cache.NewListWatchFromClient(e.Clientset.AppsV1().RESTClient(), "deployments", e.Namespace, fields.Everything()))
 	e.Must(err)
 	defer time.AfterFunc(harness.Patience, changes.Stop).Stop()
 	defer changes.Stop()

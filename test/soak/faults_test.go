@@ -1,0 +1,114 @@
+//go:build soak
+
+package soak
+
+import (
+	"sync"
+	"syscall"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/test/harness"
+)
+
+var faults = []struct {
+	name   string
+	inject func(*harness.Env, *clients)
+}{
+	{"None", func(*harness.Env, *clients) {}},
+	{"Leader killed: activator published", killLeaderAt(&discoveryv1.EndpointSliceList{}, func(_, slice *discoveryv1.EndpointSlice) bool {
+		return slice.Labels[discoveryv1.LabelManagedBy] == api.ManagedByActivator && slice.Generation == 1
+	})},
+	{"Leader killed: pods drained", killLeaderAt(&corev1.PodList{}, func(old, pod *corev1.Pod) bool {
+		return harness.PodReady(*old) && !harness.PodReady(*pod) && pod.DeletionTimestamp == nil
+	})},
+	{"Leader killed: workload marked", killLeaderAt(&appsv1.DeploymentList{}, func(_, d *appsv1.Deployment) bool {
+		return d.Annotations[api.IdledAt] != "" && *d.Spec.Replicas > 0 && d.Status.Replicas > 0
+	})},
+	{"Leader killed: scaled to zero", killLeaderAt(&appsv1.DeploymentList{}, func(old, d *appsv1.Deployment) bool {
+		return *old.Spec.Replicas > 0 && *d.Spec.Replicas == 0
+	})},
+	{"Leader killed: scaled up", killLeaderAt(&appsv1.DeploymentList{}, func(old, d *appsv1.Deployment) bool {
+		return *old.Spec.Replicas == 0 && *d.Spec.Replicas > 0
+	})},
+	{"Leader killed: pod ready, activator not yet withdrawn", killLeaderAt(&corev1.PodList{}, func(old, pod *corev1.Pod) bool {
+		return !harness.PodReady(*old) && harness.PodReady(*pod)
+	})},
+	{"Lease holders killed", func(e *harness.Env, c *clients) {
+		for _, w := range c.steady {
+			e.Kill(w.Holder(), api.SidecarContainer)
+		}
+	}},
+	{"API server down for 15 s", func(e *harness.Env, _ *clients) { stopFor(e, "kube-apiserver", 15*time.Second) }},
+	{"kube-proxy restarted", func(e *harness.Env, _ *clients) { e.Restart("kube-proxy") }},
+	{"kube-proxy down for 20 s", func(e *harness.Env, _ *clients) { stopFor(e, "kube-proxy", 20*time.Second) }},
+	{"Sidecars cut off from the controller", func(e *harness.Env, _ *clients) {
+		mend := e.CutStats()
+		time.Sleep(3 * harness.IdleAfter)
+		mend()
+	}},
+	{"Slices, Leases and Sleepers deleted", func(e *harness.Env, c *clients) {
+		e.Must(e.Client.DeleteAllOf(e.Ctx, &v1alpha1.Sleeper{}, client.InNamespace(e.Namespace)))
+		e.Run("kubectl", "--namespace", harness.LullNamespace, "delete", "leases", "--all", "--wait=false")
+		c.noteBrokenRoute(false)
+		e.Must(e.Client.DeleteAllOf(e.Ctx, &discoveryv1.EndpointSlice{}, client.InNamespace(e.Namespace),
+			client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
+	}},
+	{"Controller rolled while it holds connections", func(e *harness.Env, c *clients) {
+		slow := e.Deploy("slow", harness.Asleep, harness.Args("-listen-delay=20s"))
+		e.WaitListening(slow.Addr("http"))
+		var held sync.WaitGroup
+		for range 50 {
+			held.Go(func() { c.send(slow, nil, "/") })
+		}
+		slow.WaitState(v1alpha1.Waking)
+		e.RollController()
+		held.Wait()
+		e.Must(e.Client.Delete(e.Ctx, slow.Object()))
+	}},
+}
+
+func stopFor(e *harness.Env, daemon string, d time.Duration) {
+	start := e.StopDaemon(daemon)
+	time.Sleep(d)
+	start()
+}
+
+// killLeaderAt kills the leader outright at the first change of an object that marks a step.
+func killLeaderAt[T client.Object](list client.ObjectList, marks func(old, changed T) bool) func(*harness.Env, *clients) {
+	return func(e *harness.Env, c *clients) {
+		leader := e.Leader()
+		pid := e.PID(leader, "")
+		changes, err := e.Client.Watch(e.Ctx, list, client.InNamespace(e.Namespace))
+		e.Must(err)
+		defer changes.Stop()
+		defer time.AfterFunc(harness.Patience, changes.Stop).Stop()
+		known, listed := map[string]T{}, time.Now().Add(time.Second)
+		for change := range changes.ResultChan() {
+			object, ok := change.Object.(T)
+			if !ok || change.Type == watch.Deleted {
+				continue
+			}
+			old, seen := known[object.GetName()]
+			if known[object.GetName()] = object; !seen {
+				old = object
+			}
+			if time.Now().After(listed) && marks(old, object) {
+				c.noteBrokenRoute(true)
+				e.Must(syscall.Kill(pid, syscall.SIGKILL))
+				// A new pod spares the next fault the kubelet's growing backoff.
+				time.Sleep(2 * rerouting)
+				e.Must(e.Client.Delete(e.Ctx, &leader))
+				return
+			}
+		}
+		e.T.Fatal("the step never came")
+	}
+}

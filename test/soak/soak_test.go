@@ -1,0 +1,89 @@
+//go:build soak
+
+// Package soak counts every request while faults are injected. Run it with `make soak`; docs/reliability.md
+// has its table.
+package soak
+
+import (
+	"flag"
+	"fmt"
+	"net"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"lull.dev/lull/test/harness"
+)
+
+var (
+	workloads = flag.Int("workloads", 12, "workloads that sleep and wake throughout; a third as many more are under steady load")
+	aftermath = flag.Duration("aftermath", 15*time.Second, "time for which the effects of each fault are counted")
+	only      = flag.String("faults", "", "a regular expression for the faults to inject")
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+func TestSoak(t *testing.T) {
+	e := harness.Exclusive(t)
+	c := startClients(e, *workloads)
+	table := []string{"| Fault | Answered | Lost with a killed process | Refused while rerouting | Other failures | Sleeps | Sleeps under traffic | Slowest answer |", "|---|---|---|---|---|---|---|---|"}
+	row := func(name string) {
+		counts := c.take()
+		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d | %.1f s |",
+			name, counts.answered, counts.lost, counts.refused, len(counts.failures), counts.sleeps, len(counts.wrongSleeps), counts.slowest.Seconds()))
+		t.Log(table[len(table)-1])
+		if problems := append(counts.failures, counts.wrongSleeps...); len(problems) > 0 || counts.answered == 0 {
+			t.Errorf("%s:\n%s", name, strings.Join(problems[:min(len(problems), 10)], "\n"))
+		}
+	}
+	for _, f := range faults {
+		if regexp.MustCompile(*only).MatchString(f.name) {
+			f.inject(e, c)
+			time.Sleep(*aftermath)
+			e.WaitLull()
+			row(f.name)
+		}
+	}
+
+	// The faults have replaced the controller's processes, so a leak shows against a round of wakes in the same ones.
+	c.stop()
+	var footprints []footprint
+	for range 3 {
+		c.wakeAll()
+		footprints = append(footprints, footprintOf(e))
+	}
+	row("Afterwards, each workload is woken three times")
+	before, after := footprints[0], footprints[2]
+	table = append(table, "", fmt.Sprintf("Both replicas together, after the first of those rounds: %s. After the third: %s.", before, after))
+	if after.goroutines > before.goroutines+20 || after.descriptors > before.descriptors+10 || after.heapMiB > before.heapMiB*1.2+2 {
+		t.Errorf("the controller grew from %s to %s", before, after)
+	}
+	fmt.Printf("\n%s\n\n", strings.Join(table, "\n"))
+}
+
+type footprint struct{ goroutines, descriptors, heapMiB float64 }
+
+func (f footprint) String() string {
+	return fmt.Sprintf("%.0f goroutines, %.0f descriptors and %.1f MiB of live heap", f.goroutines, f.descriptors, f.heapMiB)
+}
+
+var heapAlloc = regexp.MustCompile(`# HeapAlloc = (\d+)`)
+
+func footprintOf(e *harness.Env) footprint {
+	f := footprint{goroutines: e.Metric("go_goroutines"), descriptors: e.Metric("process_open_fds")}
+	for _, pod := range e.LullPods(harness.Controller) {
+		f.heapMiB += liveHeap(e, pod) / (1 << 20)
+	}
+	return f
+}
+
+func liveHeap(e *harness.Env, pod corev1.Pod) float64 {
+	profile := e.Do(harness.Request{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, "8080") + "/debug/pprof/heap?gc=1&debug=1"}).Body
+	bytes, err := strconv.ParseFloat(string(heapAlloc.FindSubmatch(profile)[1]), 64)
+	e.Must(err)
+	return bytes
+}
