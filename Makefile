@@ -15,7 +15,7 @@ bin = $(shell $(lab) bin)
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak soak-short clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -95,6 +95,9 @@ bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 
 soak: $(built) ## Count every request while faults are injected, in a fresh lab
 	hack/in-fresh-lab.sh soak -run='$(value RUN)' $(ARGS)
+
+soak-short: ## The same for a few faults, as CI runs it
+	$(MAKE) soak ARGS="-workloads=6 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
 
 clean: ## Remove dist/
 	rm -rf dist

@@ -160,9 +160,6 @@ func (c *clients) wakeAll() {
 	}
 	requests.Wait()
 	for _, w := range all {
-		w.WaitWithdrawn()
-	}
-	for _, w := range all {
 		w.WaitAsleep()
 	}
 }

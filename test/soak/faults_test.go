@@ -46,7 +46,10 @@ var faults = []struct {
 			e.Kill(w.Holder(), api.SidecarContainer)
 		}
 	}},
-	{"API server down for 15 s", func(e *harness.Env, _ *clients) { stopFor(e, "kube-apiserver", 15*time.Second) }},
+	{"API server down for 15 s", func(e *harness.Env, c *clients) {
+		stopFor(e, "kube-apiserver", 15*time.Second)
+		time.Sleep(40 * time.Second) // every component's watches back off
+	}},
 	{"kube-proxy restarted", func(e *harness.Env, _ *clients) { e.Restart("kube-proxy") }},
 	{"kube-proxy down for 20 s", func(e *harness.Env, _ *clients) { stopFor(e, "kube-proxy", 20*time.Second) }},
 	{"Sidecars cut off from the controller", func(e *harness.Env, _ *clients) {
