@@ -6,6 +6,8 @@ RELEASE_URL ?= https://example.com/lull/v$(RELEASE)
 RELEASE = $(if $(filter dev,$(VERSION)),0.0.0-dev,$(VERSION:v%=%))
 ARCHES ?= amd64 arm64
 SYSTEMS ?= linux darwin windows
+# Of the property tests. 0 draws a new one.
+SEED ?= 1
 TAGS := e2e,bench,soak
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 lab := test/lab/lab
@@ -57,7 +59,7 @@ lint: ## Run golangci-lint on all code
 
 unit: ## Run the unit tests with the race detector
 	@command -v helm >/dev/null || $(lab) fetch clients
-	PATH="$$PATH:$(bin)" CGO_ENABLED=1 go test -race ./...
+	PATH="$$PATH:$(bin)" RAPID_SEED=$(SEED) CGO_ENABLED=1 go test -race ./...
 
 verify: check-generated vet lint unit ## Every check that needs no cluster
 

@@ -219,7 +219,7 @@ func grants(r release, account string) sets.Set[string] {
 
 func TestManualGivesAReasonForEachPermission(t *testing.T) {
 	manual := string(must(os.ReadFile("../../docs/security.md")))
-	row := regexp.MustCompile("(?m)^\\| (cluster|own) \\| (.+) \\| (.+) \\| (.+) \\| .{10,} \\|$")
+	row := regexp.MustCompile(`(?m)^\| (cluster|own) \| (.+) \| (.+) \| (.+) \| .{10,} \|$`)
 	for _, account := range []string{"lull-controller", "lull-webhook"} {
 		_, section, _ := strings.Cut(manual, "### "+account)
 		section, _, _ = strings.Cut(section, "\n#")

@@ -72,7 +72,7 @@ func (s snapshot) read(now time.Time) reading {
 
 // sizer is the autoscaler of one workload. It has no client and no clock.
 type sizer struct {
-	// since is when the data in the window began.
+	// since is when the complete data in the window began.
 	since  time.Time
 	metric settings.Metric
 	window window
@@ -96,11 +96,11 @@ func (z *sizer) step(s snapshot, now time.Time, onBeat bool) verdict {
 		*z = sizer{metric: set.Metric}
 	}
 	r := s.read(now)
-	// A part of the load is worth recording only if it shows a rise: else it would drag the mean down,
-	// and cause a scale-down once the gap has closed.
+	// A part of the load is worth recording only if it shows a rise. Even then it understates the load, so
+	// there is no scale-down until it has left the window.
 	mean, known := z.window.mean(now, stableWindow)
 	if onBeat && r.heard && (r.complete || r.load > mean) {
-		if !known {
+		if !known || !r.complete {
 			z.since = now
 		}
 		z.window.add(now, r.load, stableWindow)

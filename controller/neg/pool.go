@@ -100,8 +100,9 @@ func (p *pool) survey() survey {
 			if c.waiting {
 				v.routed[c.uid] = works
 			}
-			// A member as old as those that leave is as good as they were, so one pod fewer needs no listing.
-			v.covered = v.covered || works || (attached && m.health == unread && m.since <= oldestStale)
+			// Until some health has been read, a member as old as those that leave is as good as they were, so one
+			// pod fewer needs no listing.
+			v.covered = v.covered || works || (attached && m.health == unread && m.since <= oldestStale && good != healthy)
 		}
 	}
 	return v

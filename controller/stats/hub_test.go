@@ -71,6 +71,7 @@ func TestEarlyReadinessReachesEveryReplicaAtOnce(t *testing.T) {
 		s.set(wire.Sample{Ready: true})
 		r.wantEarly("a report that crossed the drain")
 		leading.Direct(web, wire.Directive{})
+		r.wantEarly("until the sidecar has heard, and probed again")
 		s.set(wire.Sample{Ready: true})
 		r.wantEarly("after the drain", early)
 

@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -93,6 +94,19 @@ func (h *Hub) loadKey(ctx context.Context) error {
 			return fmt.Errorf("write Secret %s/%s: %w", h.Namespace, KeySecret, err)
 		}
 	}
-	h.master.Store(&key)
+	if old := h.master.Swap(&key); old != nil && !bytes.Equal(*old, key) {
+		h.hangUp()
+	}
 	return nil
+}
+
+// hangUp makes every sidecar say hello again. A holder with the old key could take no follower with the new.
+func (h *Hub) hangUp() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, w := range h.workloads {
+		for _, s := range w.streams {
+			s.conn.Close()
+		}
+	}
 }

@@ -27,8 +27,10 @@ const (
 	// minRenewal is the least time between two writes that change no holder.
 	minRenewal = time.Minute
 	// settleTime lets holders find a replica that has just started, before their absence counts against them.
-	settleTime   = 5 * time.Second
-	swapAttempts = 4
+	settleTime = 5 * time.Second
+	// newHolderGrace lets word of a new holder's stream get from one replica to the others.
+	newHolderGrace = 500 * time.Millisecond
+	swapAttempts   = 4
 )
 
 func holderOf(lease *coordinationv1.Lease) string {
@@ -151,6 +153,9 @@ func (h *Hub) swap(ctx context.Context, s *stream, w *workload, claim wire.Claim
 			return nil, fmt.Errorf("read the Lease: %w", err)
 		}
 		tenure := h.judge(ctx, s, holderOf(lease))
+		if tenure == absent && lease.Spec.AcquireTime != nil && time.Since(lease.Spec.AcquireTime.Time).Abs() < newHolderGrace {
+			tenure = alive
+		}
 		if !entitled(claim, tenure, holderOf(lease)) {
 			if attempt == 0 {
 				continue

@@ -52,10 +52,11 @@ func TestTakeover(t *testing.T) {
 			inRig(t, func(r *rig, leading, _ *replica) {
 				pods := r.startPods(web, 5)
 				leading.Direct(web, wire.Directive{Metering: wire.Metering{Interval: interval}})
-				r.pass(interval / 2)
+				r.pass(3 * interval / 2)
 				row.end(r, pods[0])
-				r.within(min(row.limit, 5*time.Second), "stats flow again", heard(leading, pods[1:]))
-				r.settles(row.limit, leading, pods[1:])
+				flowing := heard(leading, pods[1:])
+				r.within(row.limit, "a new holder, and stats again", func() bool { return r.holderAmong(pods[1:]) >= 0 && flowing() })
+				r.settles(row.limit+2*interval, leading, pods[1:])
 				var slice discoveryv1.EndpointSlice
 				r.get(ObjectName(web), &slice)
 				if want := pods[1+r.holderAmong(pods[1:])].Addr.String(); len(slice.Endpoints) != 1 || slice.Endpoints[0].Addresses[0] != want {

@@ -148,7 +148,8 @@ func (r *router) contend(ctx context.Context, s *session) *wire.Conn {
 				wait = holder.Jitter(renewEvery)
 			}
 		case lease.Holder != suspect:
-			wait = min(wait, retry.Min) // a new holder needs a moment to listen
+			retry.Reset()               // the old holder's failures say nothing of this one
+			wait = min(wait, retry.Min) // it needs a moment to listen
 		case wait > time.Second:
 			r.announce("reporting directly: the Lease holder is alive, but cannot be reached", zap.String("holder", suspect))
 		}

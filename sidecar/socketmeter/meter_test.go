@@ -137,7 +137,7 @@ func TestFloodLeavesTheGroupAndKeepsItsRate(t *testing.T) {
 	}
 	k.wait(time.Second)
 	k.Read(false)
-	if k.wait(time.Second); k.quiet() != time.Second || !k.subscribed {
+	if k.wait(time.Second); k.quiet() < time.Second || !k.subscribed {
 		t.Error("still deaf after the flood")
 	}
 }

@@ -1,6 +1,7 @@
 package socketmeter
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -15,7 +16,8 @@ const (
 	// headStart is how much longer than the sidecar the app may have run: initial delays count from there.
 	headStart = 3 * time.Second
 	// lingering is how long past its timeout a probe's connection may take to close.
-	lingering = time.Second
+	lingering   = time.Second
+	maxAccounts = 8
 )
 
 // schedule is the series of connections that one kubelet probe makes. The kubelet runs it from a ticker,
@@ -37,18 +39,27 @@ type schedule struct {
 
 // kubelet tells the kubelet's probes from clients.
 type kubelet struct {
-	addrs     []netip.Addr
-	schedules []*schedule
+	addrs []netip.Addr
+	// accounts has the likeliest first. Probes that look alike can be told apart only by what comes later, so
+	// several accounts of which was which are kept.
+	accounts []account
+}
+
+// account is one way to explain the connections so far.
+type account struct {
+	schedules []schedule
+	// strain is how far off their beats the recent connections must have been.
+	strain time.Duration
 }
 
 func newKubelet(pod *podconfig.Config, podIP netip.Addr, start time.Time) *kubelet {
-	k := &kubelet{}
+	var schedules []schedule
 	for _, c := range pod.Containers {
 		for _, p := range []*podconfig.Probe{c.Readiness, c.Liveness, c.Startup} {
 			if p == nil || !probe.Runnable(p) {
 				continue
 			}
-			s := &schedule{probe: p, startup: p == c.Startup, period: probe.Period(p)}
+			s := schedule{probe: p, startup: p == c.Startup, period: probe.Period(p)}
 			s.lead = min(s.period/5, time.Second)
 			s.opens = start.Add(time.Duration(p.InitialDelaySeconds)*time.Second - headStart)
 			s.expect(probe.Hop{Kind: p.Kind, Port: p.Port})
@@ -57,10 +68,10 @@ func newKubelet(pod *podconfig.Config, podIP netip.Addr, start time.Time) *kubel
 				s.least = uint64(probe.RequestSize(p, podIP))
 				s.most = s.least + 2
 			}
-			k.schedules = append(k.schedules, s)
+			schedules = append(schedules, s)
 		}
 	}
-	return k
+	return &kubelet{accounts: []account{{schedules: schedules}}}
 }
 
 // expect sets the sizes that are plausible for a kind of probe. The slack covers a FIN, which counts as a
@@ -87,32 +98,38 @@ func (k *kubelet) addAddr(addr netip.Addr) {
 
 // addRedirects expects further connections each time that p runs.
 func (k *kubelet) addRedirects(p *podconfig.Probe, hops []probe.Hop) {
-	i := slices.IndexFunc(k.schedules, func(s *schedule) bool { return s.probe == p })
-	if i < 0 {
-		return
-	}
-	first := k.schedules[i]
-	for _, hop := range hops {
-		s := &schedule{probe: p, startup: first.startup, period: first.period, lead: first.lead, opens: first.opens.Add(-first.period)}
-		s.expect(hop)
-		k.schedules = append(k.schedules, s)
+	for i := range k.accounts {
+		a := &k.accounts[i]
+		at := slices.IndexFunc(a.schedules, func(s schedule) bool { return s.probe == p })
+		if at < 0 {
+			return
+		}
+		first := a.schedules[at]
+		for _, hop := range hops {
+			s := schedule{probe: p, startup: first.startup, period: first.period, lead: first.lead, opens: first.opens.Add(-first.period)}
+			s.expect(hop)
+			a.schedules = append(a.schedules, s)
+		}
 	}
 }
 
 func (k *kubelet) retire(p *podconfig.Probe) {
-	k.schedules = slices.DeleteFunc(k.schedules, func(s *schedule) bool { return s.probe == p })
+	for i := range k.accounts {
+		k.accounts[i].schedules = slices.DeleteFunc(k.accounts[i].schedules, func(s schedule) bool { return s.probe == p })
+	}
 }
 
 // mayBe reports whether an open connection, of the given age and with size bytes received so far, can
 // still turn out to be a probe.
 func (k *kubelet) mayBe(from netip.Addr, port uint16, size uint64, began time.Time, age time.Duration) bool {
-	return slices.Contains(k.addrs, from) && slices.ContainsFunc(k.schedules, func(s *schedule) bool {
+	admits := func(s schedule) bool {
 		if s.Port != port || began.Before(s.opens) || age > probe.Timeout(s.probe)+lingering {
 			return false
 		}
 		// A plain HTTP probe arrives in one piece; the others in several.
 		return size == 0 || s.fits(size) || s.Kind != podconfig.ProbeHTTP && size < max(s.size, s.most)
-	})
+	}
+	return slices.Contains(k.addrs, from) && slices.ContainsFunc(k.accounts, func(a account) bool { return slices.ContainsFunc(a.schedules, admits) })
 }
 
 // claim reports whether a closed connection was a probe, and if so uses up that probe's slot.
@@ -120,29 +137,46 @@ func (k *kubelet) claim(from netip.Addr, port uint16, size uint64, at time.Time)
 	if !slices.Contains(k.addrs, from) {
 		return false
 	}
-	var best, vacant *schedule
-	for _, s := range k.schedules {
-		switch {
-		case s.Port != port || at.Before(s.opens):
-		case s.fits(size):
-			if best == nil || s.before(best, at) {
-				best = s
+	var next []account
+	for _, a := range k.accounts {
+		for i, s := range a.schedules {
+			if s.Port == port && !at.Before(s.opens) && s.fits(size) {
+				taken := account{slices.Clone(a.schedules), a.strain*7/8 + s.strain(at)}
+				taken.schedules[i].take(size, at)
+				next = append(next, taken)
 			}
-		case size > 0 && s.Kind != podconfig.ProbeTCP && at.Sub(s.opens) > 2*s.period+headStart:
-			vacant = s
 		}
 	}
-	if best != nil {
-		best.take(size, at)
-		return true
+	if len(next) == 0 {
+		for _, a := range k.accounts {
+			a.relearn(port, size, at)
+		}
+		return false
 	}
-	if vacant != nil {
-		// Nothing of the expected size comes, so that size was wrong or was learned from a client. This
-		// connection counts, and its size gets a trial.
-		vacant.learned = false
-		vacant.take(size, at)
+	slices.SortStableFunc(next, func(a, b account) int { return cmp.Compare(a.strain, b.strain) })
+	k.accounts = k.accounts[:0]
+	for _, a := range next {
+		if len(k.accounts) < maxAccounts && !slices.ContainsFunc(k.accounts, a.alike) {
+			k.accounts = append(k.accounts, a)
+		}
 	}
-	return false
+	return true
+}
+
+func (a account) alike(other account) bool {
+	return slices.EqualFunc(a.schedules, other.schedules, func(s, o schedule) bool { return s.learned == o.learned && s.opens.Sub(o.opens).Abs() < s.lead/2 })
+}
+
+// relearn gives a connection's size a trial if nothing of a probe's expected size comes any more: that size was
+// wrong, or was learned from a client.
+func (a account) relearn(port uint16, size uint64, at time.Time) {
+	for i := range a.schedules {
+		if s := &a.schedules[i]; s.Port == port && size > 0 && s.Kind != podconfig.ProbeTCP && at.Sub(s.opens) > 2*s.period+headStart {
+			s.learned = false
+			s.take(size, at)
+			return
+		}
+	}
 }
 
 func (s *schedule) fits(size uint64) bool {
@@ -152,18 +186,13 @@ func (s *schedule) fits(size uint64) bool {
 	return s.least <= size && size <= s.most
 }
 
-// before reports whether s has the better claim to a connection: its usual moment is nearer. A startup
-// probe gets only what the lasting ones leave.
-func (s *schedule) before(other *schedule, at time.Time) bool {
-	if s.startup != other.startup {
-		return other.startup
-	}
-	return s.offBeat(at) < other.offBeat(at)
-}
-
-func (s *schedule) offBeat(at time.Time) time.Duration {
-	if !s.learned {
-		return time.Hour + s.period
+// strain is how unlikely it is that this probe came at that time. A startup probe gets what the lasting ones leave.
+func (s *schedule) strain(at time.Time) time.Duration {
+	switch {
+	case s.startup:
+		return 2 * s.period
+	case !s.learned:
+		return s.lead
 	}
 	return (at.Sub(s.opens) - s.lead).Abs()
 }

@@ -77,6 +77,7 @@ func TestProbesAloneAreForgiven(t *testing.T) {
 	}
 }
 
+// Which of the look-alikes counts cannot be known, but one does within a period of the client, before or after.
 func TestClientDisguisedAsAProbeCounts(t *testing.T) {
 	for seed := range uint64(300) {
 		var uncovered []time.Duration
@@ -85,7 +86,7 @@ func TestClientDisguisedAsAProbeCounts(t *testing.T) {
 				uncovered = append(uncovered, a.at)
 			}
 			last, _ := k.log.Last()
-			uncovered = slices.DeleteFunc(uncovered, func(at time.Duration) bool { return at <= last.Sub(epoch) })
+			uncovered = slices.DeleteFunc(uncovered, func(at time.Duration) bool { return at <= last.Sub(epoch)+longest+time.Second })
 			if len(uncovered) > 0 && a.at > uncovered[0]+longest+time.Second {
 				t.Fatalf("seed %d: by %v nothing has counted for the client at %v", seed, a.at, uncovered[0])
 			}

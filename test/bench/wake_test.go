@@ -34,10 +34,11 @@ func TestWake(t *testing.T) {
 		{"2.5 s app", []harness.Option{harness.Args("-listen-delay=2.5s"), harness.Probes(0)}},
 	} {
 		var byHand, byLull wakes
+		quickToGo := func(s *harness.Spec) { s.Pod.Spec.TerminationGracePeriodSeconds = new(int64(1)) }
 		for run := range *runs {
 			name := fmt.Sprintf("web-%d-%d", i, run)
-			wakeByHand(plain, plain.Deploy(name, append(app.options, harness.Replicas(0))...), &byHand)
-			delays = append(delays, wakeByRequest(e, e.Deploy(name, append(app.options, harness.Asleep)...), &byLull))
+			wakeByHand(plain, plain.Deploy(name, append(app.options, harness.Replicas(0), quickToGo)...), &byHand)
+			delays = append(delays, wakeByRequest(e, e.Deploy(name, append(app.options, harness.Asleep, quickToGo)...), &byLull))
 		}
 		floor, first := median(byHand.listening), median(byLull.answered)
 		report(t, "First response, "+app.name+": p50, p95", seconds(first)+", "+seconds(quantile(byLull.answered, 95)),
