@@ -12,12 +12,14 @@ TAGS := e2e,bench,soak
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 lab := test/lab/lab
 bin = $(shell $(lab) bin)
+# `make vet` does the vetting, and debug information would only slow the compiler down.
+race_test := CGO_ENABLED=1 go test -race -vet=off -gcflags=all=-dwarf=false
 
 # The same flags everywhere, so that vet, lint, the image and the end-to-end tests share one build cache.
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak soak-short clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit unit-build test e2e e2e-all install down demo bench soak soak-short clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -59,7 +61,11 @@ lint: ## Run golangci-lint on all code
 
 unit: ## Run the unit tests with the race detector
 	@command -v helm >/dev/null || $(lab) fetch clients
-	PATH="$$PATH:$(bin)" RAPID_SEED=$(SEED) CGO_ENABLED=1 go test -race ./...
+	PATH="$$PATH:$(bin)" RAPID_SEED=$(SEED) $(race_test) ./...
+
+# Compiles what the unit tests need, and runs none.
+unit-build:
+	$(race_test) -exec=true ./... >/dev/null
 
 verify: check-generated vet lint unit ## Every check that needs no cluster
 

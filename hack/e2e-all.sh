@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Runs every end-to-end test, in fresh labs side by side, and keeps each lab's output in dist/e2e.
 #
-# The first lab (iptables) runs the parallel tests and the second (nftables) the core ones again. Then each takes
-# serial tests that no lab has claimed yet, so that all finish together. LABS=3 adds a lab for serial tests alone.
+# The first lab (iptables) runs the parallel tests, the second (nftables) the core ones again, and the third the
+# serial ones. Each then takes serial tests that no lab has claimed yet, so that all finish together. More tests at
+# once would finish no sooner on two cores, and would leave a kubelet a minute behind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=$PWD/dist/e2e
-labs=${LABS:-2}
+labs=${LABS:-3}
 prefix=${LAB:-e2e}
 ((labs >= 2)) || { echo "LABS=$labs: the two proxy modes need at least 2" >&2; exit 2; }
 
@@ -19,14 +20,14 @@ remove_labs() { for n in $(seq "$labs"); do LAB=$prefix-$n test/lab/lab down; do
 remove_labs
 [[ -n ${KEEP:-} ]] || trap remove_labs EXIT
 
-# run_lab NUMBER PROXY-MODE GROUP...
+# run_lab NUMBER PROXY-MODE TESTS-AT-ONCE GROUP...
 run_lab() {
   local group status=0
   export LAB=$prefix-$1 PROXY_MODE=$2
   test/lab/lab up && hack/install.sh && cd test/e2e || return
-  for group in "${@:3}"; do
+  for group in "${@:4}"; do
     E2E_GROUP=$group E2E_CLAIMS=$out/claims ../lab/lab in "$out/e2e.test" \
-      -test.v -test.timeout=25m -test.parallel="${PARALLEL:-10}" -test.run="${RUN:-}" || status=1
+      -test.v -test.timeout=25m -test.parallel="${PARALLEL:-$3}" -test.run="${RUN:-}" || status=1
   done
   return $status
 }
@@ -39,9 +40,9 @@ start_lab() {
 }
 
 pids=()
-start_lab 1 iptables parallel serial
-start_lab 2 nftables core serial
-for n in $(seq 3 "$labs"); do start_lab "$n" iptables serial; done
+start_lab 1 iptables 6 parallel serial
+start_lab 2 nftables 2 core serial
+for n in $(seq 3 "$labs"); do start_lab "$n" iptables 1 serial; done
 status=0
 for pid in "${pids[@]}"; do wait "$pid" || status=1; done
 

@@ -32,7 +32,10 @@ type Rules struct {
 	// Denied says that a NetworkPolicy would have stopped the client.
 	Denied bool
 	// Ignored says that its source or port does not count, and so wakes nothing.
-	Ignored      bool
+	Ignored bool
+	// Drowsy says that the workloads are falling asleep. A pod cannot tell that a forwarded client is an
+	// ignored one, so forwarding it would call the sleep off.
+	Drowsy       bool
 	HealthChecks healthcheck.Rules
 	WakeTimeout  time.Duration
 	WaitingPage  bool

@@ -214,6 +214,18 @@ func TestClientsThatLeaveAreNoLoad(t *testing.T) {
 	}
 }
 
+func TestAnIgnoredClientIsServedUntilTheWorkloadIsDrowsy(t *testing.T) {
+	r := newRig(t, 10)
+	g := r.open("web")
+	r.addPod("web", "pod", 0)
+	for drowsy, want := range map[bool]string{false: "200 pod", true: "503"} {
+		r.with(func() { r.rules.Ignored, r.rules.Drowsy = true, drowsy })
+		if got := r.send(g, get+"\r\n").answer(); !strings.HasPrefix(got, want) {
+			t.Errorf("with drowsy=%t it got %q", drowsy, got)
+		}
+	}
+}
+
 func TestKeepAliveEndsOnlyAfterTheWithdrawal(t *testing.T) {
 	r := newRig(t, 10)
 	g := r.open("web")

@@ -67,7 +67,7 @@ func (g *gate) greet(conn *net.TCPConn) {
 		drop(conn, refusedPolicy)
 	case isHTTP && rules.HealthChecks.Match(h.method, h.target, h.agent):
 		answerHealthy(conn, h)
-	case rules.Ignored && asleep():
+	case rules.Ignored && (rules.Drowsy || asleep()):
 		refuse(conn, refusedIgnored, "")
 	case isHTTP && rules.WaitingPage && h.fromBrowser() && asleep():
 		g.wake(now, cause)

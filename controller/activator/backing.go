@@ -17,6 +17,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
+	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
@@ -64,6 +65,7 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 	for i, m := range r.workloads {
 		pods = append(pods, netpol.Target{Namespace: m.Ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)})
 		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
+		rules.Drowsy = rules.Ignored && (rules.Drowsy || b.drowsy(ctx, m.Ref))
 		rules.WakeTimeout, rules.WaitingPage = max(rules.WakeTimeout, m.Settings.WakeTimeout), rules.WaitingPage || m.Settings.WaitingPage
 		if checks := m.HealthChecks(); i == 0 {
 			rules.HealthChecks = checks
@@ -83,6 +85,11 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 	}
 	rules.Denied = rules.Denied || slices.ContainsFunc(pods, func(pod netpol.Target) bool { return !b.Policies.Admits(ctx, source, pod, r.port.TargetPort) })
 	return rules
+}
+
+func (b *Backing) drowsy(ctx context.Context, ref api.Ref) bool {
+	sleeper := b.View.Sleeper(ctx, ref)
+	return sleeper != nil && sleeper.Status.State == v1alpha1.Drowsy
 }
 
 func common(a, b []string) []string {

@@ -14,6 +14,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
+	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/internal/kinds"
 )
 
@@ -98,6 +99,15 @@ func Manage(w *Workload, namespace *corev1.Namespace, defaults settings.Defaults
 	}
 	m.Settings, m.Problems = settings.Resolve(defaults, namespace.Annotations, w.Annotations)
 	return m
+}
+
+// Sleeper returns the workload's Sleeper, or nil.
+func (v *View) Sleeper(ctx context.Context, ref api.Ref) *v1alpha1.Sleeper {
+	var sleeper v1alpha1.Sleeper
+	if v.Cache.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.SleeperName()}, &sleeper, shared) != nil {
+		return nil
+	}
+	return &sleeper
 }
 
 func (v *View) namespace(ctx context.Context, name string) (*corev1.Namespace, error) {

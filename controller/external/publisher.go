@@ -113,7 +113,7 @@ func (p *publisher) reconcile(ctx context.Context, request reconcile.Request) (r
 		machines, result.RequeueAfter = nil, 5*time.Second // an uninstall that is given up ends with no event
 	}
 	p.explainSkips(service, machines)
-	if err := p.apply(ctx, plan(service, machines, existing)); err != nil {
+	if err := p.apply(ctx, plan(service, machines, existing)); err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return reconcile.Result{}, fmt.Errorf("write the external slices of Service %s: %w", request.NamespacedName, err)
 	}
 	return result, nil

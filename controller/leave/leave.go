@@ -85,17 +85,13 @@ func (h Hook) eachWorkload(ctx context.Context, visit func(context.Context, *clu
 	for _, ref := range refs {
 		err = errors.Join(err, client.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 			w, err := h.View.LiveWorkload(ctx, ref)
-			if err != nil || !sleep.HasState(w.Annotations) && !h.hasSleeper(ctx, ref) {
+			if err != nil || !sleep.HasState(w.Annotations) && h.View.Sleeper(ctx, ref) == nil {
 				return err
 			}
 			return visit(ctx, w)
 		})))
 	}
 	return err
-}
-
-func (h Hook) hasSleeper(ctx context.Context, ref api.Ref) bool {
-	return h.Client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.SleeperName()}, &v1alpha1.Sleeper{}) == nil
 }
 
 func (h Hook) wake(ctx context.Context, w *cluster.Workload) error {

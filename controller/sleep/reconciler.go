@@ -85,7 +85,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref api.Ref) (reconcile.Resu
 }
 
 func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duration, error) {
-	sleeper := r.sleeperOf(ctx, m.Ref)
+	sleeper := r.View.Sleeper(ctx, m.Ref)
 	t := r.track(m, sleeper)
 	if order, err := resourceversion.CompareResourceVersion(m.ResourceVersion, t.written); err == nil && order < 0 {
 		return catchUp, nil

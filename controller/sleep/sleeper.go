@@ -24,15 +24,6 @@ import (
 	"lull.dev/lull/internal/kinds"
 )
 
-// sleeperOf returns the workload's Sleeper from the cache, or nil.
-func (r *Reconciler) sleeperOf(ctx context.Context, ref api.Ref) *v1alpha1.Sleeper {
-	var sleeper v1alpha1.Sleeper
-	if r.View.Cache.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.SleeperName()}, &sleeper, client.UnsafeDisableDeepCopy) != nil {
-		return nil
-	}
-	return &sleeper
-}
-
 func ownedBy(sleeper *v1alpha1.Sleeper, w *cluster.Workload) bool {
 	return slices.ContainsFunc(sleeper.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == w.UID })
 }
@@ -85,7 +76,7 @@ func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) error {
 		_, err := r.Waker.Wake(ctx, m.Ref, wake.Cause{Text: "Lull no longer manages its namespace"})
 		return err // the wake's own writes bring the next reconcile
 	}
-	if marked := HasState(m.Annotations); marked || r.sleeperOf(ctx, m.Ref) != nil {
+	if marked := HasState(m.Annotations); marked || r.View.Sleeper(ctx, m.Ref) != nil {
 		if err := Unmark(ctx, r.View, r.Client, m.Workload); err != nil {
 			return err
 		}
@@ -104,7 +95,7 @@ func (r *Reconciler) forget(ctx context.Context, ref api.Ref) error {
 	if err := r.Hub.Release(ctx, ref); err != nil {
 		return err
 	}
-	if sleeper := r.sleeperOf(ctx, ref); sleeper != nil {
+	if sleeper := r.View.Sleeper(ctx, ref); sleeper != nil {
 		return r.deleteSleeper(ctx, sleeper)
 	}
 	return nil

@@ -24,7 +24,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, memory *M
 	if s.Obstacle, err = r.obstacle(ctx, s.Subject); err != nil {
 		return s, err
 	}
-	if memory.State == v1alpha1.Asleep && m.Replicas > 0 && m.Annotations[api.WokenAt] == "" {
+	if memory.State == v1alpha1.Asleep && m.Replicas > 0 {
 		if s.Writer, err = r.View.ReplicasWriter(ctx, m.Workload); err != nil {
 			return s, err
 		}

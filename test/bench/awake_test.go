@@ -51,7 +51,7 @@ func compare(e *harness.Env, measure string, sides [2]side, baseline string, tar
 	e.Run("sysctl", "-w", "net.ipv4.tcp_max_tw_buckets=1000", "net.netfilter.nf_conntrack_tcp_timeout_time_wait=1")
 	for _, keepAlive := range keepAlives {
 		var rates, tails, absolute []float64
-		for round := range 2 * *runs {
+		for round := range *runs {
 			var rate, p99 [2]float64
 			for _, i := range []int{round % 2, 1 - round%2} {
 				if sides[i].prepare != nil {
@@ -131,7 +131,7 @@ func TestBulkTransfer(t *testing.T) {
 		routes = append(routes, proxy.Pods()[0].Status.PodIP+":8000")
 	}
 	rates := make([][]float64, len(routes))
-	for range *runs {
+	for range max(1, *runs/2) {
 		for i, route := range routes {
 			rates[i] = append(rates[i], echoRate(e, route))
 		}

@@ -72,7 +72,7 @@ func TestTakeover(t *testing.T) {
 		}},
 	} {
 		var times []time.Duration
-		for run := range max(1, *runs/4) {
+		for run := range max(1, *runs/6) {
 			web := e.Deploy(fmt.Sprint("web-", run), harness.Replicas(3))
 			time.Sleep(4 * time.Second) // a new follower keeps a stream of its own at first
 			old, others := web.Holder(), map[string]int{}

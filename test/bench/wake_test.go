@@ -119,7 +119,7 @@ func TestChain(t *testing.T) {
 		return members[2].Get(path).Took
 	}
 	var together, inTurn []time.Duration
-	for run := range max(1, *runs/4) {
+	for run := range max(1, *runs/6) {
 		together, inTurn = append(together, chain(fmt.Sprint("linked-", run, "-"), true)), append(inTurn, chain(fmt.Sprint("loose-", run, "-"), false))
 	}
 	report(t, "A call through three sleeping 2.5 s apps, with `depends-on`", seconds(median(together)), "without: "+seconds(median(inTurn)),

@@ -64,7 +64,13 @@ func (e *Env) launch(spec *Spec, kind string, object client.Object) *Workload {
 	if spec.noWait {
 		return w
 	}
-	w.WaitReady(spec.Replicas)
+	e.Eventually(w.Target()+" to be ready", func() error {
+		s, err := w.scale()
+		if n := spec.Replicas; err != nil || s.Wanted == 0 || s == (scale{n, n, n, n}) { // on a busy node it can sleep before it is seen
+			return err
+		}
+		return fmt.Errorf("it has %+v", s)
+	})
 	if w.Service != nil && spec.Replicas > 0 && w.Service.Spec.ClusterIP != corev1.ClusterIPNone {
 		if port := w.Service.Spec.Ports[0]; port.Protocol == corev1.ProtocolTCP {
 			e.WaitListening(w.Addr(port.Name))

@@ -72,6 +72,11 @@ disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
 cni = {bin_dir = "$LAB_CACHE/runtime/usr/lib/cni", conf_dir = "$LAB_DIR/cni"}
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+# All labs share one unprivileged user, whose quota of kernel keys would end at 200 containers.
+options = {NoNewKeyring = true}
 END
   cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
