@@ -11,8 +11,8 @@ import (
 // allowed is all that the sidecar may import beyond the standard library. It runs in every managed pod, so
 // each package's code and start-up work is paid for many times.
 var allowed = []string{
-	"lull.dev/lull/cmd/lull-sidecar", "lull.dev/lull/sidecar", "lull.dev/lull/internal",
-	"go.uber.org/zap", "go.uber.org/multierr", "golang.org/x/sys/unix", "golang.org/x/net/http2/hpack",
+	"lull.dev/lull/cmd/lull-sidecar", "lull.dev/lull/sidecar", "lull.dev/lull/internal", "lull.dev/lull/api",
+	"go.uber.org/zap", "go.uber.org/multierr", "golang.org/x/sys/unix", "golang.org/x/net/http2/hpack", "golang.org/x/time/rate",
 }
 
 func TestImportsStayLight(t *testing.T) {
