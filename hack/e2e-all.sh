@@ -40,7 +40,7 @@ start_lab() {
 }
 
 pids=()
-start_lab 1 iptables 6 parallel serial
+start_lab 1 iptables 7 parallel serial
 start_lab 2 nftables 2 core serial
 for n in $(seq 3 "$labs"); do start_lab "$n" iptables 1 serial; done
 status=0

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	drowsyRecheck = 200 * time.Millisecond
+	drowsyRecheck = 400 * time.Millisecond
 	// A sleep that takes longer than this is given up, and tried again after as long.
 	stallLimit             = time.Minute
 	loadBalancedStallLimit = 10 * time.Minute

@@ -48,7 +48,7 @@ func TestKubectlTellsTheStory(t *testing.T) {
 }
 
 func TestProbesAloneDoNotKeepAwake(t *testing.T) {
-	e := harness.New(t, harness.Core)
+	e := harness.New(t)
 	probedBy := func(handler corev1.ProbeHandler) func(*harness.Env) {
 		return func(e *harness.Env) {
 			web := e.Deploy(caseName(e), harness.Ports("http", "grpc"), harness.Probes(1), func(s *harness.Spec) {
@@ -106,7 +106,7 @@ func TestTrafficKeepsAwake(t *testing.T) {
 }
 
 func TestActivatorSliceCoversEveryPort(t *testing.T) {
-	e := harness.New(t, harness.Core)
+	e := harness.New(t)
 	numeric := harness.Service("numeric", "web", "metrics")
 	numeric.Spec.Ports[0] = corev1.ServicePort{Port: 99, TargetPort: intstr.FromInt32(app.PortMetrics)}
 	e.Create(numeric)

@@ -33,12 +33,14 @@ package harness
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -66,7 +68,7 @@ const (
 	// SleepTime is long enough for a quiet workload to have fallen asleep: watch one for so long to show that it does not.
 	SleepTime = IdleAfter + 12*time.Second
 	// Patience bounds every wait. It is generous, because a busy machine must not fail a test.
-	Patience = 2 * time.Minute
+	Patience = 3 * time.Minute
 )
 
 // Cluster holds the clients of the lab's administrator. They have no rate limit.
@@ -177,11 +179,20 @@ func (e *Env) NewNamespace(options ...EnvOption) *Env {
 	return open(e.T, e.serial, options)
 }
 
-// Concurrently runs each case as a subtest, all at once and in the same namespace, and waits for them.
+// caseSlots bounds the cases that run at once over all tests: with many more, a kubelet on two cores falls a minute behind.
+var caseSlots = sync.OnceValue(func() chan struct{} {
+	parallel, _ := strconv.Atoi(flag.Lookup("test.parallel").Value.String())
+	return make(chan struct{}, max(4, 2*parallel))
+})
+
+// Concurrently runs each case as a subtest in the same namespace, as many at once as the lab has room for, and
+// waits for them.
 func (e *Env) Concurrently(cases map[string]func(*Env)) {
 	var running sync.WaitGroup
 	for name, run := range cases {
 		running.Go(func() {
+			caseSlots() <- struct{}{}
+			defer func() { <-caseSlots() }()
 			e.T.(*testing.T).Run(name, func(t *testing.T) {
 				sub := *e
 				sub.T = t

@@ -20,8 +20,8 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 )
 
-// pollInterval keeps a dozen waiting tests from loading the API server that they share two cores with.
-const pollInterval = 250 * time.Millisecond
+// Polls slow down, to keep a dozen waiting tests from loading the API server that they share two cores with.
+const firstPoll, slowestPoll = 100 * time.Millisecond, time.Second
 
 // Eventually waits until check returns nil. Its last error says what was seen instead.
 func (e *Env) Eventually(what string, check func() error) {
@@ -32,12 +32,12 @@ func (e *Env) Eventually(what string, check func() error) {
 // Within is Eventually with a limit of its own.
 func (e *Env) Within(limit time.Duration, what string, check func() error) {
 	e.T.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(pollInterval) {
+	for start := time.Now(); ; time.Sleep(min(firstPoll+time.Since(start)/5, slowestPoll)) {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) {
+		if time.Since(start) > limit {
 			e.T.Fatalf("waited %s for %s: %v", limit, what, err)
 		}
 	}
@@ -46,7 +46,7 @@ func (e *Env) Within(limit time.Duration, what string, check func() error) {
 // Consistently requires check to return nil for all of d.
 func (e *Env) Consistently(d time.Duration, what string, check func() error) {
 	e.T.Helper()
-	for start := time.Now(); time.Since(start) < d; time.Sleep(2 * pollInterval) {
+	for start := time.Now(); time.Since(start) < d; time.Sleep(slowestPoll) {
 		if err := check(); err != nil {
 			e.T.Fatalf("%s ended after %s: %v", what, time.Since(start).Round(time.Millisecond), err)
 		}
