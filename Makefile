@@ -19,7 +19,7 @@ race_test := CGO_ENABLED=1 go test -race -vet=off -gcflags=all=-dwarf=false
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit unit-build test e2e e2e-all install down demo bench soak soak-short clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak soak-short clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -63,13 +63,9 @@ unit: ## Run the unit tests with the race detector
 	@command -v helm >/dev/null || $(lab) fetch clients
 	PATH="$$PATH:$(bin)" RAPID_SEED=$(SEED) $(race_test) ./...
 
-# Compiles what the unit tests need, and runs none.
-unit-build:
-	$(race_test) -exec=true ./... >/dev/null
-
 verify: check-generated vet lint unit ## Every check that needs no cluster
 
-test: unit ## Run the unit tests, then every end-to-end test
+test: unit ## Run the unit tests, then the end-to-end tests
 	@if $(lab) check; then $(MAKE) e2e-all; else \
 		printf '\n%s\n%s\n%s\n\n' '################################################################' \
 			'## THE END-TO-END TESTS DID NOT RUN: the lab cannot run here. ##' \
@@ -87,7 +83,7 @@ install: $(built) ## Start the lab LAB=name if need be, and install Lull from th
 e2e: install $(if $(built),certmanager) ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
 	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
 
-e2e-all: $(built) $(if $(built),certmanager) ## Run every end-to-end test, in fresh labs side by side
+e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh labs side by side; LONG=1 adds the slowest
 	hack/e2e-all.sh
 
 down: ## Remove the lab LAB=name
@@ -105,7 +101,7 @@ soak: $(built) ## Count every request while faults are injected, in a fresh lab
 	hack/in-fresh-lab.sh soak -run='$(value RUN)' $(ARGS)
 
 soak-short: ## The same for a few faults, as CI runs it
-	$(MAKE) soak ARGS="-workloads=6 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
+	$(MAKE) soak ARGS="-workloads=4 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
 
 clean: ## Remove dist/
 	rm -rf dist

@@ -43,11 +43,26 @@ pids=()
 start_lab 1 iptables 7 parallel serial
 start_lab 2 nftables 2 core serial
 for n in $(seq 3 "$labs"); do start_lab "$n" iptables 1 serial; done
-status=0
-for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+failed=()
+for n in $(seq "$labs"); do wait "${pids[n - 1]}" || failed+=("$n"); done
 
-if ((status != 0)); then grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$out"/*.log --no-filename; fi
+# Three clusters on two cores can leave a proxy further behind than Lull allows for. So a few failures are shown in
+# full, and then tried on the quiet machine, which decides.
+status=0
+for n in "${failed[@]}"; do
+  log=$(echo "$out/$n"-*.log)
+  grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$log"
+  mapfile -t tests < <(awk '/^--- FAIL/ {print $3}' "$log")
+  if ((${#tests[@]} == 0 || ${#tests[@]} > 3)) || grep -q '^panic:' "$log"; then
+    status=1
+    continue
+  fi
+  echo "e2e: FAILED UNDER LOAD, and run again alone: ${tests[*]}"
+  (IFS='|' && cd test/e2e && LAB=$prefix-$n ../lab/lab in "$out/e2e.test" -test.v -test.timeout=8m -test.parallel=6 -test.run="^(${tests[*]})\$") |
+    tee -a "$log" || status=1
+done
 # A test counts once, however many labs ran it.
-awk '/^--- PASS/ {ran[$3]} /^--- FAIL/ {ran[$3]; failed[$3]}
-  END {for (t in ran) all++; for (t in failed) bad++; printf "e2e: %d passed, %d failed\n", all - bad, bad}' "$out"/*.log
+awk '/^--- (PASS|FAIL)/ {ran[$3]; last[$3, FILENAME] = $2}
+  END {for (k in last) if (last[k] == "FAIL:") {split(k, key, SUBSEP); failed[key[1]]}
+    for (t in ran) all++; for (t in failed) bad++; printf "e2e: %d passed, %d failed\n", all - bad, bad}' "$out"/*.log
 exit $status

@@ -21,10 +21,11 @@ import (
 // LeaseName is the name of the election's Lease, in Lull's namespace.
 const LeaseName = "lull-controller"
 
-// A dead replica's address stays in the activator's slices until another leads, so the Lease is short.
+// Wakes need no leader, but a new replica is published only by one. A shorter Lease changes hands whenever the
+// API server is slow.
 const (
-	leaseDuration = 6 * time.Second
-	renewDeadline = 4 * time.Second
+	leaseDuration = 10 * time.Second
+	renewDeadline = 7 * time.Second
 	retryPeriod   = time.Second
 )
 

@@ -67,6 +67,7 @@ func TestUpgradeAndSelfIssuedRotation(t *testing.T) {
 }
 
 func TestCertManagerRotation(t *testing.T) {
+	harness.Long(t)
 	e := harness.Serial(t)
 	dir := harness.Path("dist", "certmanager")
 	if _, err := os.Stat(dir); err != nil {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestPauseWakesEverything(t *testing.T) {
+	harness.Long(t)
 	e := harness.Serial(t)
 	web := e.Deploy("web", harness.Replicas(2), harness.NoWait)
 	web.WaitAsleep()

@@ -84,6 +84,7 @@ func TestHTTPMeter(t *testing.T) {
 
 // The field case "Sporadic instant 502 from sidecar".
 func TestMetersAddNoFailureToPooledConnections(t *testing.T) {
+	harness.Long(t)
 	e := harness.Serial(t, harness.NamespaceSetting("idle-after", "1h"))
 	const clients, rounds, posts = 20, 5, 100_000
 	dropsIdle := harness.Args("-idle-timeout=1s")

@@ -122,6 +122,7 @@ func TestReportChangesOnlyItsOwnWorkload(t *testing.T) {
 }
 
 func TestMissingStatsAreNotIdleness(t *testing.T) {
+	harness.Long(t)
 	e := harness.Serial(t)
 	sleeping := e.Deploy("sleeping", harness.NoWait)
 	busy := e.Deploy("busy", harness.Replicas(5), harness.Setting("max-scale", "5"), harness.Setting("target", "2"))

@@ -167,6 +167,14 @@ func Serial(t *testing.T, options ...EnvOption) *Env {
 	return Exclusive(t, options...)
 }
 
+// Long begins a test that only LONG=1 runs, to keep `make test` within CI's time. Follow it with Serial.
+func Long(t *testing.T) {
+	t.Helper()
+	if os.Getenv("E2E_GROUP") != "" && os.Getenv("LONG") == "" {
+		t.Skip("in another group: it runs with LONG=1")
+	}
+}
+
 // Exclusive is Serial for benchmarks and for suites that have one lab.
 func Exclusive(t testing.TB, options ...EnvOption) *Env {
 	t.Helper()

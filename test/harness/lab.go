@@ -74,6 +74,7 @@ func (e *Env) Start(cmd *exec.Cmd) (stop func()) {
 	e.T.Helper()
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.SysProcAttr.Setsid = true // a share of the processor of its own, where the kernel gives those to sessions
 	e.Must(cmd.Start())
 	stop = func() {
 		_ = cmd.Process.Kill() // both fail if it has been stopped before
