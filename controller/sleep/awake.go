@@ -15,6 +15,9 @@ import (
 // longestStart is how long a pod that runs but is not ready is left to finish starting.
 const longestStart = time.Hour
 
+// manifestLag is how long after a workload its Service may be applied, with no complaint.
+const manifestLag = 2 * time.Second
+
 const leftToStart = "It is left to finish starting"
 
 // awake decides for a workload that has replicas.
@@ -24,6 +27,8 @@ func (d *decider) awake() Decision {
 	}
 	why, recheck := d.whyAwake()
 	switch {
+	case why.Reason == api.ReasonNoService && (d.State == "" || d.now.Sub(d.Since) < manifestLag):
+		why, recheck = verdict(api.ReasonStarting, "No Service leads to it yet."), manifestLag
 	case !why.Found() && d.Settings.DryRun:
 		requests := requestsOf(d.Subject, d.Replicas)
 		why = verdict(api.ReasonWouldIdle, "It has been quiet for %s. Without dry-run it would go from %d replicas to 0, and free %s CPU and %s of memory.",

@@ -19,6 +19,8 @@ const (
 	drainRepeat = 2 * time.Second
 	// deletionLag is how long after a scale-down its pods may still be deleted, though it has been undone.
 	deletionLag = 2 * time.Second
+	// heldPatience leaves a wake to the replica that holds the connection, whose Event names the client.
+	heldPatience = time.Second
 	// undoWindow covers the usual sync intervals of GitOps tools.
 	undoWindow = 10 * time.Minute
 )
@@ -73,8 +75,10 @@ func (d *decider) observe() {
 			d.noteActive(d.now)
 		}
 	}
-	if d.Held > 0 {
-		d.noteActive(d.now)
+	if d.Held == 0 {
+		d.HeldSince = time.Time{}
+	} else if d.noteActive(d.now); d.HeldSince.IsZero() {
+		d.HeldSince = d.now
 	}
 	before := d.Reported
 	d.Reported = make(map[string]reported, len(d.Pods))
@@ -157,6 +161,10 @@ func (d *decider) atZero() Decision {
 		cause = "it must be awake (" + string(hold.Reason) + "). " + hold.Message
 	case d.Settings.DryRun:
 		cause = "dry-run is set"
+	case d.Held > 0 && d.now.Sub(d.HeldSince) < heldPatience:
+		decision := d.asleep(NoAction, nil)
+		decision.Recheck = heldPatience
+		return decision
 	case d.Held > 0:
 		cause = "a connection is waiting"
 	case d.Fence != "":

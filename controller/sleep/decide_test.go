@@ -259,6 +259,16 @@ func TestAFailedWakeKeepsItsCauseAndSleepsAgain(t *testing.T) {
 	}
 }
 
+func TestTheLeaderWakesForAConnectionThatGoesOnWaiting(t *testing.T) {
+	s := newScene(t)
+	s.sleep()
+	s.base.Held = 1
+	s.step()
+	s.want(v1alpha1.Asleep, api.ReasonIdled, "")
+	s.run(heldPatience)
+	s.want(v1alpha1.Waking, api.ReasonWaking, "")
+}
+
 func TestSomebodyElsesZeroStands(t *testing.T) {
 	s := newScene(t)
 	s.workload.Replicas, s.subject.Pods, s.base.Held = 0, nil, 1
@@ -274,7 +284,7 @@ func TestSavingsCountEveryReplicaForTheWholeSleep(t *testing.T) {
 	}
 	s.sleep()
 	s.now = s.status.Savings.Current.Since.Add(time.Hour)
-	s.base.Held = 1
+	s.set("woken-at", "now")
 	s.step()
 	if got, want := s.status.Savings.Slept, (v1alpha1.Saved{Seconds: 3600, MillicoreSeconds: 500 * 3600, MebibyteSeconds: 2048 * 3600}); got != want {
 		t.Errorf("it saved %+v, want %+v", got, want)

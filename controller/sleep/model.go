@@ -76,6 +76,9 @@ type Memory struct {
 	Fence     string
 	FenceSeen time.Time
 
+	// HeldSince is zero while no connection waits.
+	HeldSince time.Time
+
 	// WakingSince is zero once a pod has been ready.
 	WakingSince time.Time
 
