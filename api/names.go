@@ -66,6 +66,10 @@ const (
 	ManagedByStats     = "stats.lull.dev"
 )
 
+// StandsInFor marks a copy of an activator's slice, which covers for it while someone deletes it. The value is the
+// original's UID.
+const StandsInFor = Prefix + "stands-in-for"
+
 // FieldManager is the name under which Lull writes.
 const FieldManager = "lull"
 

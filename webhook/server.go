@@ -89,6 +89,7 @@ func Run(ctx context.Context, cluster *rest.Config, config Config) error {
 	reader := lookup{cached: mgr.GetCache(), live: mgr.GetAPIReader(), extra: config.ExtraKinds}
 	server.Register("/inject", serve(injector{config, reader}, &draining))
 	server.Register("/warn", serve(warner{config, reader}, &draining))
+	server.Register("/stand-in", serve(standIns{reader, mgr.GetClient(), config.Log}, &draining))
 
 	// The manager starts the keeper once the caches are full, so its check stands for them too.
 	watch := func(kind client.ObjectList) manager.RunnableFunc {

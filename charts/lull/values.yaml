@@ -93,6 +93,10 @@ controller:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
+  # The second container, which keeps the activator's ports open while the controller restarts.
+  porterResources:
+    requests: {cpu: 1m, memory: 8Mi}
+    limits: {memory: 64Mi}
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []

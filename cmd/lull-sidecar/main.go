@@ -9,9 +9,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
-
+	"lull.dev/lull/internal/plainlog"
 	"lull.dev/lull/sidecar"
 )
 
@@ -28,9 +26,5 @@ func main() {
 		runtime.GOMAXPROCS(1)
 		debug.SetGCPercent(gcPercent)
 	}
-	encoding := zap.NewProductionEncoderConfig()
-	encoding.EncodeTime = zapcore.ISO8601TimeEncoder
-	log := zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(os.Stderr), zapcore.InfoLevel))
-
-	sidecar.New(env, log).Run(ctx)
+	sidecar.New(env, plainlog.New()).Run(ctx)
 }

@@ -18,6 +18,7 @@ import (
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/porter"
 )
 
 // Target is what one of the activator's ports stands for.
@@ -72,7 +73,8 @@ type Activator struct {
 	cluster Cluster
 	log     *zap.Logger
 	// host is where to listen: everywhere, but for tests.
-	host string
+	host   string
+	porter porter.Client
 
 	arriving    atomic.Int32
 	lastArrival atomic.Int64
@@ -111,11 +113,10 @@ func (a *Activator) Publish(port uint16, target Target) error {
 		if g.withdrawn.Load() == 0 {
 			return fmt.Errorf("port %d is asked for by Service %s, but stands for Service %s", port, target.Service, g.target().Service)
 		}
-		_ = g.listener.Close() // what it still holds goes to the old Service
+		a.close(port) // what it still holds goes to the old Service
 		g = nil
 	}
 	if g == nil {
-		delete(a.gates, port)
 		var config net.ListenConfig
 		config.SetMultipathTCP(false) // an MPTCP socket can be neither spliced cheaply nor asked for tcp_info
 		listener, err := config.Listen(a.ctx, "tcp", net.JoinHostPort(a.host, fmt.Sprint(port)))
@@ -128,7 +129,14 @@ func (a *Activator) Publish(port uint16, target Target) error {
 	}
 	g.current.Store(&target)
 	g.withdrawn.Store(0)
+	a.porter.Keep(porter.Port{Number: port, Label: labelOf(target), Listener: g.listener})
 	return nil
+}
+
+// close closes a port for good. The caller holds mu.
+func (a *Activator) close(port uint16) {
+	a.porter.Close(port, a.gates[port].listener)
+	delete(a.gates, port)
 }
 
 // Withdraw notes that a port has left its slice. It keeps working for endpoints.Linger.
@@ -146,8 +154,7 @@ func (a *Activator) closeLingering(now time.Time) {
 	defer a.mu.Unlock()
 	for port, g := range a.gates {
 		if at := g.withdrawn.Load(); at != 0 && now.Sub(time.Unix(0, at)) > endpoints.Linger {
-			_ = g.listener.Close()
-			delete(a.gates, port)
+			a.close(port)
 		}
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -17,20 +17,23 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/internal/porter"
 )
 
 // Follow makes the activator's ports follow its slices. The replica is ready once all of them are open, since
 // being ready is what gets it listed in them.
 func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
-	var opened atomic.Bool
+	opened := make(chan struct{})
+	markOpened := sync.OnceFunc(func() { close(opened) })
+	a.inheritFrom(porter.Address, opened)
 	return errors.Join(
 		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, func(old, current *discoveryv1.EndpointSlice) {
-			if old != nil && endpoints.IsActivator(old) {
+			if old != nil && endpoints.NamesPorts(old) {
 				for _, port := range old.Ports {
 					a.Withdraw(uint16(ptr.Deref(port.Port, 0)), servicePort(old, port))
 				}
 			}
-			if current != nil && endpoints.IsActivator(current) {
+			if current != nil {
 				a.open(current)
 			}
 			a.Kick(cmp.Or(current, old).Namespace)
@@ -43,7 +46,7 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 					for i := range list.Items {
 						a.open(&list.Items[i])
 					}
-					opened.Store(true)
+					markOpened()
 				}
 				a.closeLingering(time.Now())
 				select {
@@ -54,8 +57,13 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 			}
 		})),
 		mgr.AddReadyzCheck("activator", func(*http.Request) error {
-			if !opened.Load() || a.closing.Load() {
-				return errors.New("starting or stopping")
+			select {
+			case <-opened:
+			default:
+				return errors.New("starting")
+			}
+			if a.closing.Load() {
+				return errors.New("stopping")
 			}
 			return nil
 		}),
@@ -63,6 +71,9 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 }
 
 func (a *Activator) open(slice *discoveryv1.EndpointSlice) {
+	if !endpoints.NamesPorts(slice) {
+		return
+	}
 	for _, port := range slice.Ports {
 		if port.Port == nil {
 			continue

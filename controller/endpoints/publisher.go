@@ -103,12 +103,12 @@ func (p *Publisher) wanted(ctx context.Context) []types.NamespacedName {
 // sliceChanged runs in every replica, so a new leader knows which ports were in use a moment ago.
 func (p *Publisher) sliceChanged(old, slice *discoveryv1.EndpointSlice) {
 	key := ServiceOf(cmp.Or(slice, old))
-	if old != nil && IsActivator(old) {
+	if old != nil && NamesPorts(old) {
 		for _, port := range old.Ports {
 			p.ports.release(ServicePort{ServiceOf(old), ptr.Deref(port.Name, "")}, time.Now())
 		}
 	}
-	if slice != nil && IsActivator(slice) {
+	if slice != nil && NamesPorts(slice) {
 		for _, port := range slice.Ports {
 			p.ports.observe(ServicePort{key, ptr.Deref(port.Name, "")}, ptr.Deref(port.Port, 0))
 		}
@@ -180,11 +180,12 @@ func (p *Publisher) reconcile(ctx context.Context, term uint64, key types.Namesp
 		*state = progress{}
 		return 0, p.delete(ctx, own)
 	}
-	complete, err := p.publish(ctx, service, own, append(workloads, strays...))
+	needed := func(s *discoveryv1.EndpointSlice) bool { return standInNeeded(s, own, time.Now()) }
+	complete, err := p.publish(ctx, service, slices.DeleteFunc(slices.Clone(own), needed), append(workloads, strays...))
 	switch {
 	case !complete:
 		return 50 * time.Millisecond, err
-	case need != Activator || strayAsleep:
+	case need != Activator || strayAsleep || slices.ContainsFunc(own, needed):
 		return recheck / 2, err
 	}
 	return 0, err

@@ -168,3 +168,29 @@ func TestPolicyConfinesTheController(t *testing.T) {
 		t.Errorf("listing a user's Secrets: %v", err)
 	}
 }
+
+func TestPolicyConfinesTheWebhook(t *testing.T) {
+	e := harness.New(t)
+	config := rest.CopyConfig(e.Config)
+	config.Impersonate.UserName = "system:serviceaccount:" + harness.LullNamespace + ":lull-webhook"
+	webhook, err := kubernetes.NewForConfig(config)
+	e.Must(err)
+	create := func(namespace, manager, original string) error {
+		_, err := webhook.DiscoveryV1().EndpointSlices(namespace).Create(e.Ctx, &discoveryv1.EndpointSlice{
+			AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
+				Name: "extra", Labels: map[string]string{discoveryv1.LabelManagedBy: manager}, Annotations: map[string]string{api.StandsInFor: original},
+			},
+		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	}
+	e.Must(create(e.Namespace, api.ManagedByActivator, "uid"))
+	for what, err := range map[string]error{
+		"another's slice":             create(e.Namespace, "someone.example.com", "uid"),
+		"a slice that is no stand-in": create(e.Namespace, api.ManagedByActivator, ""),
+		"a stand-in elsewhere":        create(e.NewNamespace(harness.Disabled).Namespace, api.ManagedByActivator, "uid"),
+	} {
+		if err == nil || !strings.Contains(err.Error(), "denied request: Lull's webhook may") {
+			t.Errorf("the policy did not refuse to let the webhook create %s: %v", what, err)
+		}
+	}
+}

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"fmt"
 	"net"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -128,4 +130,51 @@ func connectTimes(address string, n int) error {
 		_ = conn.Close()
 	}
 	return nil
+}
+
+// A health check is answered by the activator and wakes nothing, so a stream of them watches the route itself.
+func startChecking(e *harness.Env, w *harness.Workload) *harness.Load {
+	e.WaitListening(w.Addr("http"))
+	return e.StartLoad(harness.LoadSpec{URL: w.URL("/healthz"), Every: 10 * time.Millisecond, Open: true})
+}
+
+func TestDeletedSliceRefusesNobody(t *testing.T) {
+	e := harness.New(t, harness.Core)
+	web := e.Deploy("web", harness.Asleep)
+	checks := startChecking(e, web)
+	for _, what := range [][]string{{"web-lull"}, {"--all"}} {
+		before := web.ActivatorSlices()[0].UID
+		e.Kubectl(append([]string{"delete", "endpointslices", "--wait=false"}, what...)...)
+		e.Eventually("a new slice, and no stand-in", func() error {
+			found := web.ActivatorSlices()
+			return harness.Expect(len(found) == 1 && found[0].Name == "web-lull" && found[0].UID != before, "there are %v", found)
+		})
+		web.StaysAsleep(2 * time.Second)
+	}
+	checks.StopClean()
+	web.Get("/")
+
+	web.WaitAsleep()
+	e.Must(e.Client.Delete(e.Ctx, web.Service))
+	e.Eventually("the slices to go with their Service", func() error {
+		return harness.Expect(len(web.ActivatorSlices()) == 0, "some are left")
+	})
+}
+
+func TestKilledReplicaRefusesNobody(t *testing.T) {
+	e := harness.Serial(t)
+	t.Cleanup(e.WaitLull)
+	web := e.Deploy("web", harness.Asleep)
+	waitActivators(e, harness.Patience, web)
+	leader, port := e.Leader(), *web.ActivatorSlices()[0].Ports[0].Port
+	pid := e.PID(leader, "")
+	e.Kill(leader, "")
+	e.Eventually("the process to end", func() error { return harness.Expect(syscall.Kill(pid, 0) != nil, "it is there") })
+
+	// Straight to the dead replica, as from a proxy that has not heard yet.
+	_, err := harness.FetchOK(e.Ctx, harness.Request{URL: fmt.Sprintf("http://%s:%d/", leader.Status.PodIP, port)})
+	e.Must(err)
+	web.WaitEvent(api.ReasonWaking)
+	e.WaitRestarted(leader)
+	e.Must(e.Client.Delete(e.Ctx, &leader)) // spares later tests the kubelet's backoff
 }

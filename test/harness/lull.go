@@ -86,6 +86,24 @@ func (e *Env) WaitLull() {
 	e.WaitListening(Addr(&webhook, webhook.Spec.Ports[0].Name))
 }
 
+// WaitRestarted waits until a pod is ready again after one of its containers was killed.
+func (e *Env) WaitRestarted(before corev1.Pod) {
+	e.T.Helper()
+	restarts := func(pod corev1.Pod) (sum int32) {
+		for _, status := range pod.Status.ContainerStatuses {
+			sum += status.RestartCount
+		}
+		return sum
+	}
+	e.Eventually("pod "+before.Name+" to restart", func() error {
+		var pod corev1.Pod
+		if err := e.Client.Get(e.Ctx, client.ObjectKeyFromObject(&before), &pod); err != nil {
+			return err
+		}
+		return Expect(restarts(pod) > restarts(before) && PodReady(pod), "its containers are %v", pod.Status.ContainerStatuses)
+	})
+}
+
 // StopLull scales a component to zero and waits until its pods are gone. It is back, and ready, once start has been
 // called or the test has ended.
 func (e *Env) StopLull(c Component) (start func()) {

@@ -31,15 +31,15 @@ type clients struct {
 
 	mu     sync.Mutex // covers the rest
 	counts counts
-	// killed is when a controller was last killed outright, and unrouted when an activator's route last broke.
-	killed, unrouted time.Time
-	stopped          bool
+	// killed is when a controller was last killed outright.
+	killed  time.Time
+	stopped bool
 }
 
 type counts struct {
-	answered, lost, refused, sleeps int
-	failures, wrongSleeps           []string
-	slowest                         time.Duration
+	answered, lost, sleeps int
+	failures, wrongSleeps  []string
+	slowest                time.Duration
 }
 
 func startClients(e *harness.Env, n int) *clients {
@@ -69,8 +69,21 @@ func startClients(e *harness.Env, n int) *clients {
 			}
 		})
 	}
+	c.checkSleeper(ctx)
 	c.countSleeps()
 	return c
+}
+
+// checkSleeper opens 50 connections a second to a workload that stays asleep, as health checks wake nothing. The
+// bursts alone would pass over a route that is broken for only a moment.
+func (c *clients) checkSleeper(ctx context.Context) {
+	web := c.e.Deploy("checked", harness.Asleep)
+	c.e.WaitListening(web.Addr("http"))
+	c.running.Go(func() {
+		for pause(ctx, 20*time.Millisecond) {
+			c.running.Go(func() { c.account(web, harness.Request{URL: web.URL("/healthz")}) })
+		}
+	})
 }
 
 // countSleeps uses an informer, which outlasts a restart of the API server. A bursty workload that slept under
@@ -102,8 +115,12 @@ func pause(ctx context.Context, d time.Duration) bool {
 }
 
 func (c *clients) send(web *harness.Workload, client *http.Client, path string) {
+	c.account(web, harness.Request{URL: web.URL(path), Method: http.MethodPost, Body: strings.NewReader("x"), Client: client})
+}
+
+func (c *clients) account(web *harness.Workload, request harness.Request) {
 	began := time.Now()
-	response, err := harness.FetchOK(c.e.Ctx, harness.Request{URL: web.URL(path), Method: http.MethodPost, Body: strings.NewReader("x"), Client: client})
+	response, err := harness.FetchOK(c.e.Ctx, request)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	refused, activated := errors.Is(err, syscall.ECONNREFUSED), !strings.HasPrefix(web.Name, "steady") && response.Status == 0
@@ -112,23 +129,15 @@ func (c *clients) send(web *harness.Workload, client *http.Client, path string) 
 		c.counts.answered, c.counts.slowest = c.counts.answered+1, max(c.counts.slowest, response.Took)
 	case activated && !refused && began.Before(c.killed.Add(100*time.Millisecond)):
 		c.counts.lost++
-	case activated && refused && began.Sub(c.unrouted).Abs() < rerouting:
-		c.counts.refused++
 	default:
 		c.counts.failures = append(c.counts.failures, fmt.Sprintf("%s, %s: %v", web.Name, began.Format(time.StampMilli), err))
 	}
 }
 
-// rerouting is how long kube-proxy may take to follow a repaired slice. Until then it sends connections to a
-// dead process, or has nowhere to send them. Those are counted apart, as a known gap.
-const rerouting = 3 * time.Second
-
-func (c *clients) noteBrokenRoute(byKill bool) {
+func (c *clients) noteKill() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.unrouted = time.Now(); byKill {
-		c.killed = c.unrouted
-	}
+	c.killed = time.Now()
 }
 
 // take returns the counts since it was last called.

@@ -57,10 +57,9 @@ var faults = []struct {
 		time.Sleep(3 * harness.IdleAfter)
 		mend()
 	}},
-	{"Slices, Leases and Sleepers deleted", func(e *harness.Env, c *clients) {
+	{"Slices, Leases and Sleepers deleted", func(e *harness.Env, _ *clients) {
 		e.Must(e.Client.DeleteAllOf(e.Ctx, &v1alpha1.Sleeper{}, client.InNamespace(e.Namespace)))
 		e.Run("kubectl", "--namespace", harness.LullNamespace, "delete", "leases", "--all", "--wait=false")
-		c.noteBrokenRoute(false)
 		e.Must(e.Client.DeleteAllOf(e.Ctx, &discoveryv1.EndpointSlice{}, client.InNamespace(e.Namespace),
 			client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
 	}},
@@ -104,10 +103,10 @@ func killLeaderAt[T client.Object](list client.ObjectList, marks func(old, chang
 				old = object
 			}
 			if time.Now().After(listed) && marks(old, object) {
-				c.noteBrokenRoute(true)
+				c.noteKill()
 				e.Must(syscall.Kill(pid, syscall.SIGKILL))
+				e.WaitRestarted(leader)
 				// A new pod spares the next fault the kubelet's growing backoff.
-				time.Sleep(2 * rerouting)
 				e.Must(e.Client.Delete(e.Ctx, &leader))
 				return
 			}

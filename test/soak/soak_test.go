@@ -30,11 +30,11 @@ func TestMain(m *testing.M) { harness.Main(m) }
 func TestSoak(t *testing.T) {
 	e := harness.Exclusive(t)
 	c := startClients(e, *workloads)
-	table := []string{"| Fault | Answered | Lost with a killed process | Refused while rerouting | Other failures | Sleeps | Sleeps under traffic | Slowest answer |", "|---|---|---|---|---|---|---|---|"}
+	table := []string{"| Fault | Answered | Lost with a killed process | Other failures | Sleeps | Sleeps under traffic | Slowest answer |", "|---|---|---|---|---|---|---|"}
 	row := func(name string) {
 		counts := c.take()
-		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d | %.1f s |",
-			name, counts.answered, counts.lost, counts.refused, len(counts.failures), counts.sleeps, len(counts.wrongSleeps), counts.slowest.Seconds()))
+		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %.1f s |",
+			name, counts.answered, counts.lost, len(counts.failures), counts.sleeps, len(counts.wrongSleeps), counts.slowest.Seconds()))
 		t.Log(table[len(table)-1])
 		if problems := append(counts.failures, counts.wrongSleeps...); len(problems) > 0 || counts.answered == 0 {
 			t.Errorf("%s:\n%s", name, strings.Join(problems[:min(len(problems), 10)], "\n"))

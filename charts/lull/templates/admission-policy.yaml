@@ -105,4 +105,33 @@ metadata:
 spec:
   policyName: lull-controller
   validationActions: [Deny]
+---
+# The webhook may reroute a Service only where it can already add a container to the pods.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-webhook") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {operations: [CREATE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
+  matchConditions:
+    - name: by-the-webhook
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lull-webhook'
+  validations:
+    - message: Lull's webhook may create only stand-ins for the activator's EndpointSlices, in an enabled namespace
+      expression: >-
+        object.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == 'activator.lull.dev' &&
+        object.metadata.?annotations[?'lull.dev/stands-in-for'].orValue('') != '' &&
+        !(request.namespace in ['kube-system', '{{ .Release.Namespace }}']) &&
+        dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-webhook") | nindent 2 }}
+spec:
+  policyName: lull-webhook
+  validationActions: [Deny]
 {{- end }}

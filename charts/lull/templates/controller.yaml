@@ -18,10 +18,8 @@ spec:
       labels:
         {{- include "lull.labels" . | nindent 8 }}
         app.kubernetes.io/component: controller
-      {{- with .Values.controller.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- merge (dict "kubectl.kubernetes.io/default-container" "controller") (default dict .Values.controller.podAnnotations) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: lull-controller
       # A replica finishes the connections that it holds, and wake-timeout is 5 minutes by default.
@@ -41,9 +39,19 @@ spec:
             {{- toYaml .Values.controller.resources | nindent 12 }}
           {{- include "lull.container" . | nindent 10 }}
           {{- include "lull.probes" . | nindent 10 }}
-      {{- if $negKey }}
+          {{- if $negKey }}
           volumeMounts:
             - {name: neg-key, mountPath: /var/run/neg, readOnly: true}
+          {{- end }}
+        # Keeps the activator's ports open while the controller's container restarts.
+        - name: porter
+          command: [/lull-porter]
+          {{- with .Values.controller.porterResources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- include "lull.container" . | nindent 10 }}
+      {{- if $negKey }}
       volumes:
         - name: neg-key
           secret: {secretName: {{ quote $negKey }}}

@@ -6,6 +6,10 @@ annotations:
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/lull-webhook
 {{- end }}
 {{- end }}
+{{- define "lull.notLullOrKubernetes" -}}
+!(request.userInfo.username in ['{{ include "lull.controllerUser" . }}', 'system:kube-controller-manager']) &&
+!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -45,9 +49,7 @@ webhooks:
     matchConditions:
       # A wake must not wait for this webhook, and no controller reads a warning.
       - name: not-lull-or-kubernetes
-        expression: >-
-          !(request.userInfo.username in ['{{ include "lull.controllerUser" . }}', 'system:kube-controller-manager']) &&
-          !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
+        expression: {{ include "lull.notLullOrKubernetes" . | quote }}
       - name: mentions-lull
         expression: >-
           [object.metadata.?labels, object.metadata.?annotations,
@@ -59,3 +61,20 @@ webhooks:
       {{- range .Values.extraKinds }}
       - {operations: [CREATE, UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}], scope: Namespaced}
       {{- end }}
+  - name: stand-in.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /stand-in, port: 443}
+    namespaceSelector:
+      matchExpressions:
+        - {key: lull.dev/enabled, operator: In, values: {{ include "lull.enabledValues" . }}}
+    objectSelector:
+      matchLabels: {endpointslice.kubernetes.io/managed-by: activator.lull.dev}
+    matchConditions:
+      - name: not-lull-or-kubernetes
+        expression: {{ include "lull.notLullOrKubernetes" . | quote }}
+    rules:
+      - {operations: [DELETE], apiGroups: [discovery.k8s.io], apiVersions: [v1], resources: [endpointslices], scope: Namespaced}
