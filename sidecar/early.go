@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/sidecar/probe"
 )
@@ -81,17 +82,17 @@ func (e *examiner) run(ctx context.Context) {
 	began := time.Now()
 	e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Startup, began) })
 	for ctx.Err() == nil {
-		for !e.listens() && sleep(ctx, pace(time.Since(began))) {
+		for !e.listens() && holder.Sleep(ctx, pace(time.Since(began))) {
 		}
 		e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Readiness, began) })
 		// One container may have failed again while another was awaited.
 		if ctx.Err() != nil || len(e.pod.Containers) > 1 && !e.stillReady(ctx) {
-			sleep(ctx, pace(time.Since(began)))
+			holder.Sleep(ctx, pace(time.Since(began)))
 			continue
 		}
 		e.setReady(true)
 		caughtUp := time.Now().Add(kubeletLag(e.pod))
-		for sleep(ctx, confirmEvery) && time.Now().Before(caughtUp) && e.stillReady(ctx) {
+		for holder.Sleep(ctx, confirmEvery) && time.Now().Before(caughtUp) && e.stillReady(ctx) {
 		}
 		e.setReady(false)
 		if !time.Now().Before(caughtUp) {
@@ -114,19 +115,19 @@ func (e *examiner) await(ctx context.Context, p *podconfig.Probe, began time.Tim
 		return
 	}
 	if delay := time.Until(e.start.Add(time.Duration(p.InitialDelaySeconds) * time.Second)); delay > 0 {
-		sleep(ctx, delay)
+		holder.Sleep(ctx, delay)
 	}
 	for streak := int32(0); ctx.Err() == nil; {
 		tried := time.Now()
 		if !e.passes(ctx, p) {
 			streak = 0
 			// An app that is slow to say no gets at least as long again for its start.
-			sleep(ctx, max(pace(time.Since(began)), min(time.Since(tried), confirmEvery)))
+			holder.Sleep(ctx, max(pace(time.Since(began)), min(time.Since(tried), confirmEvery)))
 		} else if streak++; streak >= p.SuccessThreshold {
 			return
 		} else {
 			// A threshold asks for health that lasts, so these passes keep the kubelet's distance.
-			sleep(ctx, probe.Period(p))
+			holder.Sleep(ctx, probe.Period(p))
 		}
 	}
 }
@@ -194,7 +195,7 @@ func (s *Sidecar) studyProbes(ctx context.Context, c podconfig.Container) {
 	defer cancel()
 	study := func(p *podconfig.Probe) {
 		wait := max(time.Until(s.start.Add(time.Duration(p.InitialDelaySeconds)*time.Second)), confirmEvery)
-		for ; sleep(ctx, wait); wait = probe.Period(p) {
+		for ; holder.Sleep(ctx, wait); wait = probe.Period(p) {
 			if hops, err := probe.Run(ctx, p, s.env.PodIPs[0]); err == nil {
 				s.sockets.AddRedirects(p, hops)
 				return
@@ -209,7 +210,7 @@ func (s *Sidecar) studyProbes(ctx context.Context, c podconfig.Container) {
 	if p := c.Startup; p != nil && probe.Runnable(p) {
 		study(p)
 		studies.Go(func() {
-			sleep(ctx, probe.Period(p)+probe.Timeout(p))
+			holder.Sleep(ctx, probe.Period(p)+probe.Timeout(p))
 			s.sockets.Retire(p)
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/wire"
 	"lull.dev/lull/sidecar/internal/podnet"
 )
@@ -51,7 +52,7 @@ func measureEstimates(b *testing.B, keepAlive bool, takes time.Duration, clients
 		load.Go(func() {
 			client := http.Client{Transport: &http.Transport{DialContext: podnet.Dialer(podnet.Client).DialContext, DisableKeepAlives: !keepAlive}}
 			defer client.CloseIdleConnections()
-			for sleep(ctx, rand.N(takes)); ctx.Err() == nil; {
+			for holder.Sleep(ctx, rand.N(takes)); ctx.Err() == nil; {
 				response, err := client.Get("http://" + netip.AddrPortFrom(podnet.Pod, appPort).String())
 				if err != nil {
 					b.Error(err)

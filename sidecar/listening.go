@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/sidecar/sockdiag"
 )
@@ -101,7 +102,7 @@ func (s *Sidecar) holdUntilListening(ctx context.Context) {
 			return
 		}
 		s.setHolding(true)
-		if !sleep(ctx, pace(time.Since(s.start))) {
+		if !holder.Sleep(ctx, pace(time.Since(s.start))) {
 			s.log.Warn("stopped waiting for the app to listen", zap.Uint16s("ports", ports))
 			return
 		}

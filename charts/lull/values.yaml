@@ -122,7 +122,7 @@ webhook:
 podDisruptionBudget:
   enabled: true
 
-# Confines what the controller may write on your objects.
+# Confines what the controller and the webhook may write on your objects.
 admissionPolicy:
   enabled: true
 

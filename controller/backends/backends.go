@@ -14,6 +14,9 @@ import (
 	"lull.dev/lull/api"
 )
 
+// ProxyNameLabel hands a Service to a proxy other than kube-proxy, which then looks for it on the slices.
+const ProxyNameLabel = "service.kubernetes.io/service-proxy-name"
+
 // Origin says what kind of thing a backend is.
 type Origin uint8
 

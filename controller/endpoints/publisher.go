@@ -282,7 +282,7 @@ func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointS
 	}
 	same := equality.Semantic.DeepEqual
 	if same(have.Ports, want.Ports) && same(have.Endpoints, want.Endpoints) && same(have.OwnerReferences, want.OwnerReferences) &&
-		have.Labels[proxyNameLabel] == want.Labels[proxyNameLabel] && have.Annotations[WorkloadsAnnotation] == want.Annotations[WorkloadsAnnotation] {
+		have.Labels[backends.ProxyNameLabel] == want.Labels[backends.ProxyNameLabel] && have.Annotations[WorkloadsAnnotation] == want.Annotations[WorkloadsAnnotation] {
 		return nil
 	}
 	want.ResourceVersion = have.ResourceVersion

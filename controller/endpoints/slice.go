@@ -21,9 +21,6 @@ import (
 // WorkloadsAnnotation lists, on an activator's slice, the workloads behind the Service, as Kind/name.
 const WorkloadsAnnotation = api.Prefix + "workloads"
 
-// proxyNameLabel hands a Service to a proxy other than kube-proxy, which then looks for it on the slices.
-const proxyNameLabel = "service.kubernetes.io/service-proxy-name"
-
 // IsActivator reports whether the slice publishes the activator.
 func IsActivator(slice *discoveryv1.EndpointSlice) bool {
 	return backends.OriginOf(slice) == backends.Activator
@@ -107,8 +104,8 @@ func newSlice(service *corev1.Service, family corev1.IPFamily, workloads []api.R
 		},
 		AddressType: discoveryv1.AddressType(family), Ports: ports,
 	}
-	if proxy, has := service.Labels[proxyNameLabel]; has {
-		slice.Labels[proxyNameLabel] = proxy
+	if proxy, has := service.Labels[backends.ProxyNameLabel]; has {
+		slice.Labels[backends.ProxyNameLabel] = proxy
 	}
 	return slice
 }

@@ -20,6 +20,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/backends"
 )
 
 // sliceSize is Kubernetes' own default. Every proxy receives a whole slice for each change to it.
@@ -193,10 +194,9 @@ func (w *writes) refill(service *corev1.Service, s *shape, existing []*discovery
 // label copies only the labels that proxies read. With the Service's others, a GitOps tool would take the
 // slice for its own, and prune it.
 func label(slice *discoveryv1.EndpointSlice, service *corev1.Service) {
-	const proxyName = "service.kubernetes.io/service-proxy-name"
 	slice.Labels = map[string]string{discoveryv1.LabelServiceName: service.Name, discoveryv1.LabelManagedBy: api.ManagedByExternal}
-	if name, ok := service.Labels[proxyName]; ok {
-		slice.Labels[proxyName] = name
+	if name, ok := service.Labels[backends.ProxyNameLabel]; ok {
+		slice.Labels[backends.ProxyNameLabel] = name
 	}
 	if service.Spec.ClusterIP == corev1.ClusterIPNone {
 		slice.Labels[corev1.IsHeadlessService] = ""

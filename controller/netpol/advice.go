@@ -10,6 +10,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/controller/cluster"
 )
 
 const (
@@ -49,7 +51,7 @@ func shorten(name string) string {
 func (c *Checker) activatorPeer() []networkingv1.NetworkPolicyPeer {
 	return []networkingv1.NetworkPolicyPeer{{
 		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: c.lullNamespace}},
-		PodSelector:       &metav1.LabelSelector{MatchLabels: activatorLabels},
+		PodSelector:       &metav1.LabelSelector{MatchLabels: cluster.ComponentLabels},
 	}}
 }
 

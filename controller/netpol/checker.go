@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/controller/cluster"
 )
 
 // Up to fewPolicies are listed on every call. More are listed once in each staleness, because the cost of
@@ -25,9 +27,6 @@ const (
 	fewPolicies = 64
 	staleness   = time.Second
 )
-
-// activatorLabels select the controller's pods.
-var activatorLabels = map[string]string{"app.kubernetes.io/name": "lull", "app.kubernetes.io/component": "controller"}
 
 // Target describes the pods of a workload.
 type Target struct {
@@ -177,11 +176,11 @@ func (c *Checker) destination(ctx context.Context, target Target, withAddrs bool
 
 // activators describes each controller pod that has an address, or else one with only the standard labels.
 func (c *Checker) activators(ctx context.Context) ([]*party, error) {
-	standard, err := c.party(ctx, c.lullNamespace, activatorLabels)
+	standard, err := c.party(ctx, c.lullNamespace, cluster.ComponentLabels)
 	if err != nil {
 		return nil, err
 	}
-	pods, err := c.pods(ctx, c.lullNamespace, labels.SelectorFromValidatedSet(activatorLabels))
+	pods, err := c.pods(ctx, c.lullNamespace, labels.SelectorFromValidatedSet(cluster.ComponentLabels))
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,8 @@ import (
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"lull.dev/lull/controller/cluster"
 )
 
 // world is a reader that, like the controller's cache, copies nothing deeply.
@@ -118,8 +120,8 @@ func newWorld(t fataler, policies ...string) (*world, *Checker) {
 	w.addPod("a", map[string]string{"app": "client", "tier": "front"}, clientA, clientA6)
 	w.addPod("a", map[string]string{"app": "batch"}, otherA)
 	w.addPod("b", map[string]string{"app": "client"}, clientB)
-	w.addPod("lull-system", activatorLabels, "10.0.9.1", "fd00:9::1")
-	w.addPod("lull-system", activatorLabels, "10.0.9.2", "fd00:9::2")
+	w.addPod("lull-system", cluster.ComponentLabels, "10.0.9.1", "fd00:9::1")
+	w.addPod("lull-system", cluster.ComponentLabels, "10.0.9.2", "fd00:9::2")
 	for _, text := range policies {
 		w.addPolicy(t, text)
 	}

@@ -8,6 +8,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/controller/cluster"
 )
 
 // Obstacle says why a client that can reach these ports of the target now could not reach them through
@@ -78,7 +80,7 @@ func (d detour) outOfActivator(activator *party) string {
 	for _, port := range d.ports {
 		if !limits.allow(egress, activator, d.target, port) {
 			return advise(limits[0], fmt.Sprintf("does not let Lull's activator out to port %d of these pods", port.first), "lull-to-pods", networkingv1.NetworkPolicySpec{
-				PodSelector: metav1.LabelSelector{MatchLabels: activatorLabels},
+				PodSelector: metav1.LabelSelector{MatchLabels: cluster.ComponentLabels},
 				PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress},
 				Egress:      []networkingv1.NetworkPolicyEgressRule{{To: []networkingv1.NetworkPolicyPeer{{NamespaceSelector: &metav1.LabelSelector{}}}}},
 			})
@@ -107,7 +109,7 @@ func (d detour) intoActivator(activator *party) string {
 		return ""
 	}
 	return advise(guards[0], "does not admit every client to Lull's activator", "lull-from-clients", networkingv1.NetworkPolicySpec{
-		PodSelector: metav1.LabelSelector{MatchLabels: activatorLabels},
+		PodSelector: metav1.LabelSelector{MatchLabels: cluster.ComponentLabels},
 		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
 		Ingress:     []networkingv1.NetworkPolicyIngressRule{{Ports: d.activatorRange()}},
 	})

@@ -13,28 +13,19 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/internal/holder"
 )
 
 // SetupWithManager runs the Hub with the manager, in every replica.
 func (h *Hub) SetupWithManager(mgr manager.Manager) error {
-	handler := toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { h.observe(nil, objectOf(object)) },
-		UpdateFunc: func(before, after any) { h.observe(objectOf(before), objectOf(after)) },
-		DeleteFunc: func(object any) { h.observe(objectOf(object), nil) },
-	}
 	for _, kind := range []client.Object{&coordinationv1.Lease{}, &corev1.Service{}, &discoveryv1.EndpointSlice{}, &corev1.Pod{}} {
-		informer, err := mgr.GetCache().GetInformer(context.Background(), kind)
-		if err == nil {
-			_, err = informer.AddEventHandler(handler)
-		}
-		if err != nil {
-			return fmt.Errorf("watch %T for the stats path: %w", kind, err)
+		if err := cluster.OnChange(context.Background(), mgr.GetCache(), kind, h.observe); err != nil {
+			return err
 		}
 	}
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
@@ -44,14 +35,6 @@ func (h *Hub) SetupWithManager(mgr manager.Manager) error {
 		}
 		return h.Serve(ctx, listener)
 	}))
-}
-
-func objectOf(event any) client.Object {
-	if tombstone, ok := event.(toolscache.DeletedFinalStateUnknown); ok {
-		event = tombstone.Obj
-	}
-	object, _ := event.(client.Object)
-	return object
 }
 
 // observe takes a change in the cache. before is nil for a new object, and after for a deleted one.

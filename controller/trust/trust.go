@@ -24,13 +24,13 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/certs"
+	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/internal/podconfig"
 )
 
 // Objects of the chart, in Lull's namespace.
 const (
-	configMapName = "lull"
 	serviceName   = "lull-controller"
 	statsPortName = "stats"
 )
@@ -78,7 +78,7 @@ func Setup(mgr manager.Manager, config Config) (*certs.Keeper, error) {
 	})
 	return keeper, builder.ControllerManagedBy(mgr).Named("trust").
 		For(&corev1.Pod{}, builder.WithPredicates(predicate.NewPredicateFuncs(injected), predicate.AnnotationChangedPredicate{})).
-		Watches(&corev1.ConfigMap{}, republish, named(configMapName)).
+		Watches(&corev1.ConfigMap{}, republish, named(cluster.AnchorName)).
 		Watches(&corev1.Service{}, republish, named(serviceName)).
 		WatchesRawSource(leader.OnElected(config.Election, s.all)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4, ReconciliationTimeout: time.Minute}).
@@ -96,8 +96,8 @@ type sidecars struct {
 
 func (s *sidecars) source(ctx context.Context) (*corev1.ConfigMap, error) {
 	source := &corev1.ConfigMap{}
-	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: configMapName}, source); err != nil {
-		return nil, fmt.Errorf("read ConfigMap %s/%s: %w", s.namespace, configMapName, err)
+	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: cluster.AnchorName}, source); err != nil {
+		return nil, fmt.Errorf("read ConfigMap %s/%s: %w", s.namespace, cluster.AnchorName, err)
 	}
 	return source, nil
 }

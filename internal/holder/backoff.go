@@ -25,12 +25,13 @@ func (b *Backoff) Reset() { b.last = 0 }
 // Jitter returns between half of d and d.
 func Jitter(d time.Duration) time.Duration { return d - rand.N(d/2+1) }
 
-// Sleep waits for d, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) {
+// Sleep waits for d, or until ctx ends. It reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
 	case <-ctx.Done():
 	}
+	return ctx.Err() == nil
 }

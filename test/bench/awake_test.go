@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -20,68 +18,26 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
-var wrkFigures = regexp.MustCompile(`(?s)\s99%\s+(\S+).*Requests/sec:\s+(\S+)`)
-
-func wrk(e *harness.Env, url string, keepAlive bool) (perSecond, p99 float64) {
-	args := []string{"--threads=1", "--connections=32", "--duration=1s", "--latency", url}
-	if !keepAlive {
-		args = append(args, "--header=Connection: close")
-	}
-	output := e.Run("wrk", args...)
-	figures := wrkFigures.FindStringSubmatch(output)
-	if figures == nil || regexp.MustCompile(`Non-2xx|Socket errors`).MatchString(output) {
-		e.T.Fatalf("wrk says:\n%s", output)
-	}
-	latency, err := time.ParseDuration(figures[1])
-	e.Must(err)
-	perSecond, err = strconv.ParseFloat(figures[2], 64)
-	e.Must(err)
-	return perSecond, latency.Seconds()
-}
-
-// side is one of the two things compared: a pod to load, after a step that sets the node up for it.
-type side struct {
-	workload *harness.Workload
-	prepare  func()
-}
-
-// compare loads the two in turn, each first in every other round, and reports the median of the rounds' ratios.
-func compare(e *harness.Env, measure string, sides [2]side, baseline string, target float64, keepAlives ...bool) {
-	// In the lab's own network, so that the client's supply of ports is not what is measured.
-	e.Run("sysctl", "-w", "net.ipv4.tcp_max_tw_buckets=1000", "net.netfilter.nf_conntrack_tcp_timeout_time_wait=1")
-	for _, keepAlive := range keepAlives {
-		var rates, tails, absolute []float64
-		for round := range *runs {
-			var rate, p99 [2]float64
-			for _, i := range []int{round % 2, 1 - round%2} {
-				if sides[i].prepare != nil {
-					sides[i].prepare()
-				}
-				slice := sides[i].workload.PodSlices()[0]
-				rate[i], p99[i] = wrk(e, fmt.Sprintf("http://%s:%d/", slice.Endpoints[0].Addresses[0], *slice.Ports[0].Port), keepAlive)
-			}
-			rates, tails, absolute = append(rates, rate[0]/rate[1]), append(tails, p99[1]/p99[0]), append(absolute, rate[1])
-		}
-		report(e.T, measure+map[bool]string{true: ", keep-alive", false: ", new connections"}[keepAlive]+": throughput, p99",
-			fmt.Sprintf("%.2f× (quartiles %.2f–%.2f), %.2f×", median(rates), quantile(rates, 25), quantile(rates, 75), median(tails)),
-			fmt.Sprintf("%s: %.0f a second", baseline, median(absolute)), fmt.Sprint(target, "×"), min(median(rates), median(tails)) >= target)
-	}
-}
-
-// The kernel reports every closed socket on the node while any sidecar listens for them. So the baseline runs
-// with no sidecar listening, and the second comparison shows what an idle neighbour's sidecar costs.
 func TestSocketMeterThroughput(t *testing.T) {
 	e, plain := exclusive(t)
-	managed, unmanaged := e.Deploy("web"), plain.Deploy("web")
-	ignoring := func(ports string) func() {
-		return func() { managed.Set("ignore-ports", ports); time.Sleep(300 * time.Millisecond) }
-	}
-	baseline := side{unmanaged, ignoring("http")}
+	unmanaged := side{workload: plain.Deploy("web")}
+	twins := compare(e, [2]side{{workload: plain.Deploy("twin")}, unmanaged}, *pairs, false)
+	t.Logf("the method's own error: two pods with no Lull compare as %s", twins)
+
+	managed := e.Deploy("web")
 	sidecar := e.PID(managed.Pods()[0], api.SidecarContainer)
 	began, used := time.Now(), e.Usage(sidecar).CPUSeconds
-	compare(e, "Awake", [2]side{{managed, ignoring("")}, baseline}, "no Lull", 0.98, true, false)
+	// Under new connections the sidecar does not listen for closed ones, so it is no burden on the baseline.
+	for _, keepAlive := range []bool{true, false} {
+		compare(e, [2]side{{workload: managed}, unmanaged}, *pairs, keepAlive).report(e, "Awake", "no Lull", 0.98)
+	}
 	t.Logf("meanwhile the sidecar used %.1f millicores", 1000*(e.Usage(sidecar).CPUSeconds-used)/time.Since(began).Seconds())
-	compare(e, "Any pod beside an idle sidecar", [2]side{{unmanaged, ignoring("")}, baseline}, "no Lull", 0.98, false)
+
+	// An idle one does listen, and the kernel then reports every closed socket on the node.
+	beside := func(ignoredPorts string) side {
+		return side{unmanaged.workload, func() { managed.Set("ignore-ports", ignoredPorts); time.Sleep(200 * time.Millisecond) }}
+	}
+	compare(e, [2]side{beside(""), beside("http")}, *pairs/3, false).report(e, "Any pod beside an idle sidecar", "no Lull", 0.98)
 }
 
 func TestHTTPMeterThroughput(t *testing.T) {
@@ -94,7 +50,10 @@ http {
   server { listen 8000; location / { proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""; } }
 }`
 	nginx := plain.Deploy("web", withProxy(plain, "nginx", config, "-e", "stderr", "-c"))
-	compare(e, "Awake, http meter", [2]side{{workload: e.Deploy("web", harness.Setting("meter", "http"))}, {workload: nginx}}, "nginx", 0.7, true, false)
+	sides := [2]side{{workload: e.Deploy("web", harness.Setting("meter", "http"))}, {workload: nginx}}
+	for _, keepAlive := range []bool{true, false} {
+		compare(e, sides, *pairs/3, keepAlive).report(e, "Awake, http meter", "nginx", 0.7)
+	}
 }
 
 // withProxy adds a container that listens on 8000, and points the Service at it. Its last argument is its configuration.

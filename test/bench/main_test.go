@@ -17,7 +17,8 @@ import (
 )
 
 var (
-	runs   = flag.Int("runs", 20, "wakes, or rounds of load, for each figure")
+	runs   = flag.Int("runs", 20, "wakes for each figure")
+	pairs  = flag.Int("pairs", 150, "turns of load on each side of a close comparison; a wide one gets a third")
 	window = flag.Duration("window", time.Minute, "time over which CPU and writes are counted")
 )
 

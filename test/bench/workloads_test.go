@@ -5,7 +5,9 @@ package bench
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -110,5 +112,11 @@ func wakeAtOnce(e *harness.Env, n int) {
 	}
 	took := time.Since(began)
 	e.Must(clients.Wait())
-	report(e.T, fmt.Sprint(n, " more woken at once"), fmt.Sprintf("%d scaled within %s", len(scaled), seconds(took)), "", "all sent within 2 s", len(scaled) == n && took <= 2*time.Second)
+	arrivals := slices.SortedFunc(maps.Values(scaleArrivals(e)), time.Time.Compare)
+	if len(arrivals) != n || len(scaled) != n {
+		e.T.Fatalf("of %d scale requests, %d arrived and %d were stored", n, len(arrivals), len(scaled))
+	}
+	sent := arrivals[n-1].Sub(began)
+	report(e.T, fmt.Sprint(n, " more woken at once"), fmt.Sprintf("the API server had every request within %s, and had stored all within %s", seconds(sent), seconds(took)),
+		"", "all sent within 2 s", sent <= 2*time.Second)
 }

@@ -103,6 +103,13 @@ oomScoreAdj: 0
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: 0%, imagefs.available: 0%}
 END
+  # The benchmarks read when each scale request arrived.
+  cat >audit.yaml <<END
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [ResponseComplete]
+rules: [{level: Metadata, verbs: [patch], resources: [{group: apps, resources: [deployments/scale]}]}]
+END
   cat >Corefile <<END
 cluster.local {
   bind $NODE_IP4
@@ -148,7 +155,8 @@ supervise kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-addres
   --service-cluster-ip-range="$(families "$SERVICE_NET4" "$SERVICE_NET6")" \
   --tls-cert-file=api.crt --tls-private-key-file=api.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
   --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=api.crt \
-  --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP --allow-privileged
+  --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP --allow-privileged \
+  --audit-policy-file=audit.yaml --audit-log-path=log/scales.json
 import_base_images
 retry kubectl get --raw=/readyz
 
