@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 	"syscall"
 	"testing"
@@ -132,16 +133,12 @@ func connectTimes(address string, n int) error {
 	return nil
 }
 
-// A health check is answered by the activator and wakes nothing, so a stream of them watches the route itself.
-func startChecking(e *harness.Env, w *harness.Workload) *harness.Load {
-	e.WaitListening(w.Addr("http"))
-	return e.StartLoad(harness.LoadSpec{URL: w.URL("/healthz"), Every: 10 * time.Millisecond, Open: true})
-}
-
 func TestDeletedSliceRefusesNobody(t *testing.T) {
 	e := harness.New(t, harness.Core)
 	web := e.Deploy("web", harness.Asleep)
-	checks := startChecking(e, web)
+	e.WaitListening(web.Addr("http"))
+	// The activator answers these and wakes nothing, so they watch the route itself.
+	checks := e.StartLoad(harness.LoadSpec{URL: web.URL("/healthz"), Method: http.MethodHead, Every: 10 * time.Millisecond, Open: true})
 	for _, what := range [][]string{{"web-lull"}, {"--all"}} {
 		before := web.ActivatorSlices()[0].UID
 		e.Kubectl(append([]string{"delete", "endpointslices", "--wait=false"}, what...)...)

@@ -106,6 +106,7 @@ func Dial(address string) (*net.TCPConn, error) {
 // LoadSpec describes traffic. Every request is a small POST, which no client library retries.
 type LoadSpec struct {
 	URL    string
+	Method string // in place of POST
 	Header http.Header
 	Host   string
 	// Clients each send one request after another. The default is 1.
@@ -189,7 +190,7 @@ func (l *Load) send() {
 	const keptErrors = 10
 	start := time.Now()
 	response, err := FetchOK(l.env.Ctx, Request{
-		URL: l.spec.URL, Method: http.MethodPost, Header: l.spec.Header, Host: l.spec.Host,
+		URL: l.spec.URL, Method: cmp.Or(l.spec.Method, http.MethodPost), Header: l.spec.Header, Host: l.spec.Host,
 		Body: strings.NewReader("load"), Client: l.client,
 	})
 	l.mu.Lock()
