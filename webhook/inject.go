@@ -2,6 +2,7 @@
 package webhook
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ const (
 	sidecarCommand   = "/lull-sidecar"
 	defaultContainer = "kubectl.kubernetes.io/default-container"
 	apiTokenPath     = "/var/run/secrets/kubernetes.io/serviceaccount"
-	// imageUser is the image's own user.
+	// imageUser is the image's own user and group.
 	imageUser = 65532
 )
 
@@ -202,8 +203,13 @@ func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Cont
 		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
-	if inherited := pod.Spec.SecurityContext; inherited != nil && inherited.RunAsUser != nil && *inherited.RunAsUser == 0 {
+	inherited := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	if inherited.RunAsUser != nil && *inherited.RunAsUser == 0 {
 		security.RunAsUser = new(int64(imageUser))
+	}
+	// Without a group, the runtime mounts the image once more to look one up, while a client waits.
+	if inherited.RunAsGroup == nil {
+		security.RunAsGroup = new(int64(imageUser))
 	}
 	fromField := func(name, path string) corev1.EnvVar {
 		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}

@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +66,16 @@ func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
 		d.State, d.Since = decision.State, now
 	}
 	return decision, d.Memory
+}
+
+// headStartLeft says how long to put off the first decision after a sleeping workload was scaled up. It ends
+// after the waking replica's own, so that the fence is there and is not written twice.
+func (m *Memory) headStartLeft(replicas int32, now time.Time) time.Duration {
+	if m.State != v1alpha1.Asleep || replicas == 0 {
+		return 0
+	}
+	m.WakingSince = cmp.Or(m.WakingSince, now)
+	return m.WakingSince.Add(wake.HeadStart + wake.HeadStart/3).Sub(now)
 }
 
 // observe brings LastActive up to date. A pod's latest word replaces its earlier ones, since a connection
@@ -234,7 +245,7 @@ func (d *decider) hold() Verdict {
 func (d *decider) running() Decision {
 	var notice Verdict
 	if d.State == v1alpha1.Asleep {
-		d.WakingSince = d.now
+		d.WakingSince = cmp.Or(d.WakingSince, d.now)
 		d.noteActive(d.now)
 		notice = d.noteWhoWoke()
 	} else if d.State == "" && d.Fence != "" && d.readyPods() == 0 {

@@ -90,6 +90,9 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	if order, err := resourceversion.CompareResourceVersion(m.ResourceVersion, t.written); err == nil && order < 0 {
 		return catchUp, nil
 	}
+	if wait := t.memory.headStartLeft(m.Replicas, time.Now()); wait > 0 {
+		return wait, nil
+	}
 	s, err := r.snapshot(ctx, m, &t.memory)
 	if err != nil {
 		return 0, err

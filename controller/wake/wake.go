@@ -27,6 +27,11 @@ const (
 	// FenceHolds, and each side measures on its own clock.
 	FenceCovers = 2 * time.Second
 
+	// HeadStart is how long Lull writes nothing more about a workload that it has scaled up for a client. The
+	// controllers that make and place its pod then meet no conflict and no queue, and the rest of the wake's
+	// writes fall in the time for which the kubelet waits for volumes.
+	HeadStart = 150 * time.Millisecond
+
 	// A workload's own controller writes its status several times as pods start.
 	maxConflicts = 10
 )
@@ -66,6 +71,8 @@ type Cause struct {
 	Text string
 	// FirstByte is when a client's first byte arrived, if that is the cause.
 	FirstByte time.Time
+	// awaited says that a client waits for this workload, or for one that depends on it.
+	awaited bool
 }
 
 // Waker wakes workloads. Callers never queue behind another workload's wake.
@@ -90,10 +97,11 @@ func (w *Waker) Wake(ctx context.Context, ref api.Ref, cause Cause) (covered tim
 	if err != nil {
 		return time.Now().Add(FenceCovers), client.IgnoreNotFound(err)
 	}
+	cause.awaited = !cause.FirstByte.IsZero()
 	flights := []*flight{w.start(ctx, m, cause)}
 	dependencies, _, err := w.View.Dependencies(ctx, m)
 	for _, dependency := range dependencies {
-		flights = append(flights, w.start(ctx, dependency, Cause{Text: ref.Target() + " depends on it"}))
+		flights = append(flights, w.start(ctx, dependency, Cause{Text: ref.Target() + " depends on it", awaited: cause.awaited}))
 	}
 	for _, f := range flights {
 		<-f.done
@@ -163,6 +171,13 @@ func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32,
 		metrics.WakeRequestDelay.Observe(sent.Sub(cause.FirstByte).Seconds())
 	}
 	metrics.Wakes.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
+	if cause.awaited {
+		time.Sleep(HeadStart)
+	}
 	w.Events.Eventf(m.Reference(), corev1.EventTypeNormal, string(api.ReasonWaking), "Scaled from 0 to %d because %s", replicas, cause.Text)
+	// The workload's controller has answered by now, so the fence would meet a conflict without this.
+	if cached, err := w.View.Workload(ctx, m.Ref); cause.awaited && err == nil && cached.Replicas > 0 {
+		m.Workload = cached
+	}
 	return nil
 }

@@ -101,6 +101,7 @@ spec:
         drop:
         - ALL
       readOnlyRootFilesystem: true
+      runAsGroup: 65532
       runAsNonRoot: true
       runAsUser: 65532
       seccompProfile:

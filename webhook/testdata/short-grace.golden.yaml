@@ -75,6 +75,7 @@ spec:
         drop:
         - ALL
       readOnlyRootFilesystem: true
+      runAsGroup: 65532
       runAsNonRoot: true
       seccompProfile:
         type: RuntimeDefault
