@@ -16,6 +16,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -288,5 +289,35 @@ func TestSavingsCountEveryReplicaForTheWholeSleep(t *testing.T) {
 	s.step()
 	if got, want := s.status.Savings.Slept, (v1alpha1.Saved{Seconds: 3600, MillicoreSeconds: 500 * 3600, MebibyteSeconds: 2048 * 3600}); got != want {
 		t.Errorf("it saved %+v, want %+v", got, want)
+	}
+}
+
+func TestHeadStartEndsAndCountsTowardsTheWake(t *testing.T) {
+	s := newScene(t)
+	s.sleep()
+	if left := s.memory.headStartLeft(0, s.now); left != 0 {
+		t.Errorf("a sleeper's decision is put off by %s", left)
+	}
+	s.workload.Replicas = 1
+	scaled := s.now
+	left := s.memory.headStartLeft(1, scaled)
+	if again := s.memory.headStartLeft(1, scaled.Add(left)); left <= wake.HeadStart || again > 0 {
+		t.Errorf("the decision is put off by %s, and then by %s", left, again)
+	}
+	if s.step(); !s.memory.WakingSince.Equal(scaled) {
+		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.memory.WakingSince)
+	}
+}
+
+func TestScaleUpThatIsUndoneDoesNotCountTowardsTheNextWake(t *testing.T) {
+	s := newScene(t)
+	s.sleep()
+	s.memory.headStartLeft(1, s.now)
+	s.run(time.Hour)
+	s.workload.Replicas = 1
+	scaled := s.now
+	s.memory.headStartLeft(1, scaled)
+	if s.step(); !s.memory.WakingSince.Equal(scaled) {
+		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.memory.WakingSince)
 	}
 }
