@@ -199,10 +199,14 @@ func (h *head) field(line []byte) event {
 	case is(name, "user-agent"):
 		h.agent = append(h.agent[:0], bytes.TrimSpace(value)...)
 	case is(name, "authorization"):
-		scheme, _, _ := bytes.Cut(bytes.TrimSpace(value), []byte{' '})
-		h.bound = is(scheme, "ntlm") || is(scheme, "negotiate")
+		h.bound = bindsConnection(value)
 	}
 	return needMore
+}
+
+func bindsConnection(authorization []byte) bool {
+	scheme, _, _ := bytes.Cut(bytes.TrimSpace(authorization), []byte{' '})
+	return is(scheme, "ntlm") || is(scheme, "negotiate")
 }
 
 func is(text []byte, word string) bool {

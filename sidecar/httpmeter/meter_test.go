@@ -44,7 +44,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, options ...func(*Meter)) *rig {
 	loopback := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}
 	app, front := must(net.ListenTCP("tcp", loopback)), must(net.ListenTCP("tcp", loopback))
 	port := netip.MustParseAddrPort(app.Addr().String()).Port()
@@ -52,6 +52,9 @@ func newRig(t *testing.T) *rig {
 	m.SetScope(activity.NewScope(wire.Metering{
 		Ports: []uint16{port}, HealthChecks: healthcheck.Rules{Paths: []string{"/healthz"}, Agents: []string{"googlehc"}},
 	}, &podconfig.Config{}))
+	for _, option := range options {
+		option(m)
+	}
 	m.Serve(front, port)
 	t.Cleanup(func() { _, _ = app.Close(), front.Close() })
 	return &rig{Meter: m, t: t, app: app, front: front.Addr().String()}

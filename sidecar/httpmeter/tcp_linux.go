@@ -84,6 +84,11 @@ func dial(app netip.AddrPort) (*net.TCPConn, error) {
 	return dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, app)
 }
 
+// cork holds back a part-filled packet until the connection is closed for writing.
+func cork(conn *net.TCPConn) {
+	control(conn, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_CORK, 1) })
+}
+
 func reset(conn *net.TCPConn) {
 	_ = conn.SetLinger(0)
 	_ = conn.Close()
@@ -101,6 +106,14 @@ func queued(conn *net.TCPConn) (yes bool) {
 	control(conn, func(fd int) {
 		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		yes = err == nil && info.State != unix.BPF_TCP_CLOSE && info.Notsent_bytes > 0
+	})
+	return yes
+}
+
+func unread(conn *net.TCPConn) (yes bool) {
+	control(conn, func(fd int) {
+		waiting, err := unix.IoctlGetInt(fd, unix.SIOCINQ)
+		yes = err != nil || waiting > 0
 	})
 	return yes
 }
