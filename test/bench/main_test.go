@@ -8,10 +8,13 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"log"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"lull.dev/lull/test/harness"
 )
@@ -25,8 +28,25 @@ var (
 var table []string
 
 func TestMain(m *testing.M) {
+	before := cpuTimes()
 	harness.Main(m)
+	after := cpuTimes()
 	fmt.Printf("\n| Measure | Lull | Baseline | Target | |\n|---|---|---|---|---|\n%s\n", strings.Join(table, "\n"))
+	stolen := after.Steal - before.Steal
+	used := after.User + after.System + after.SoftIRQ - before.User - before.System - before.SoftIRQ
+	fmt.Printf("\nThe hypervisor withheld %.1f%% of the CPU time that this machine asked for.\n", 100*stolen/(used+stolen))
+}
+
+func cpuTimes() procfs.CPUStat {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		log.Fatal(err)
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		log.Fatal(err)
+	}
+	return stat.CPUTotal
 }
 
 func report(t testing.TB, measure, lull, baseline, target string, met bool) {
