@@ -30,6 +30,10 @@ set_up_namespaces() {
   # A packet to a ClusterIP needs a route before kube-proxy's rules see it. This one leads nowhere.
   ip route add default dev node0
   [[ ! -d /proc/sys/net/ipv6 ]] || ip -6 route add default dev node0
+  # One that comes before its rule would leave a conntrack entry, and for two minutes any connection that drew the
+  # same source port would bypass the rule too. A dropped packet leaves none.
+  nft "table inet lab { chain early { type filter hook postrouting priority mangle
+    oifname node0 ip daddr $SERVICE_NET4 drop; oifname node0 ip6 daddr $SERVICE_NET6 drop; }; }"
 }
 
 write_credentials() {
