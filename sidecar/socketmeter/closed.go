@@ -61,11 +61,7 @@ func (m *Meter) judgeClosed(s *sockdiag.Socket) {
 	}
 	if c == nil {
 		c = newConn(s, now)
-		if peer.Outbound {
-			m.view.expected.Dialled++
-		} else {
-			m.view.expected.Accepted++
-		}
+		m.view.expect(c, peer)
 	}
 	if !c.client && (bare(s) || !peer.Outbound && m.kubelet.claim(peer.Addr, peer.Port, requestSize(s), c.began)) {
 		return

@@ -72,6 +72,7 @@ func (m *Meter) sampleOnce() time.Duration {
 	if !m.loaded() {
 		return 0
 	}
+	m.view.sampled = true
 	if err := m.refresh(false); err != nil {
 		m.fault = err
 		return 0

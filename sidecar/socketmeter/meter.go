@@ -110,7 +110,11 @@ func (m *Meter) AddNodeAddr(addr netip.Addr) {
 func (m *Meter) Explain(accepted int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.view.expected.Accepted += uint64(accepted)
+	// A count of the requests in flight may have made a dump, whose counters have these already.
+	if !m.view.sampled {
+		m.view.expected.Accepted += uint64(accepted)
+	}
+	m.view.sampled = false
 	m.hearing.accepted += uint64(accepted)
 }
 

@@ -97,6 +97,34 @@ func TestRestNeedsNoDump(t *testing.T) {
 	}
 }
 
+func TestConnectionCountedInADumpHidesNoNewOne(t *testing.T) {
+	for name, accountLate := range map[string]func(*kernel){
+		"its close is heard afterwards": func(k *kernel) {
+			gone := answer(receive(k.connect(client), 50))
+			delete(k.open, gone.Cookie)
+			k.Read(false)
+			k.wait(time.Millisecond)
+			k.close(gone)
+		},
+		"the sidecar owns up to it afterwards": func(k *kernel) {
+			k.request(client, 50)
+			k.accepted++
+			k.sampleOnce()
+			k.Explain(1)
+		},
+	} {
+		k := newKernel(wire.Metering{Load: true})
+		k.Read(false)
+		k.wait(time.Second)
+		accountLate(k)
+		receive(k.connect(client), 50)
+		k.wait(100 * time.Millisecond)
+		if got := k.Read(false); !got.Busy || got.Connections != 1 {
+			t.Errorf("%s: with a request in flight the reading is %+v", name, got)
+		}
+	}
+}
+
 func TestWitnessSavesTheDump(t *testing.T) {
 	k := newKernel(wire.Metering{})
 	for range 1000 {

@@ -21,6 +21,8 @@ const (
 	dumpEvery = 30 * time.Second
 	// brief is the age below which a silent connection may still be a connect-and-close.
 	brief = time.Second
+	// closeLag is well over the time from a socket's leaving the kernel's table until its close is heard.
+	closeLag = 100 * time.Millisecond
 )
 
 // view is what the last look at the open sockets found.
@@ -29,6 +31,8 @@ type view struct {
 	looked, dumped time.Time
 	// expected is what the counters show if every connection since the last dump is accounted for.
 	expected sockdiag.Counters
+	// sampled says that the load was sampled since the last Explain.
+	sampled bool
 	// others counts the established sockets that were not in connections at the last dump.
 	others int
 
@@ -38,6 +42,18 @@ type view struct {
 	// because it will have been nothing if it closes like that.
 	opened    time.Time
 	witnesses []sockdiag.ID
+}
+
+// expect accounts for a connection that came and went unseen. One from about the time of the last dump may be in
+// that dump's counters already, and counted twice it would hide the next one to open. Left out, it costs a dump.
+func (v *view) expect(c *conn, peer wire.Peer) {
+	switch {
+	case c.began.Sub(v.dumped) < closeLag:
+	case peer.Outbound:
+		v.expected.Dialled++
+	default:
+		v.expected.Accepted++
+	}
 }
 
 // look finds out what the open sockets are doing, in the cheapest way that is sound.
