@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -36,7 +33,7 @@ func TestUninstallThenInstallFromThePackage(t *testing.T) {
 	asleep := e.Deploy("asleep", harness.Replicas(2), harness.NoWait)
 	// With two pods it has a stats Service as well as a Lease.
 	awake := e.Deploy("awake", harness.Replicas(2), harness.Setting("idle-after", "1h"))
-	release := buildRelease(e, "1.2.3")
+	release := buildRelease(e, packCheckout(e), "1.2.3")
 	asleep.WaitAsleep()
 
 	load := e.StartLoad(harness.LoadSpec{URL: awake.URL("/"), Every: harness.IdleAfter / 50})
@@ -49,36 +46,14 @@ func TestUninstallThenInstallFromThePackage(t *testing.T) {
 	awake.WaitReady(2)
 	load.StopClean()
 
-	e.Lab("load", filepath.Join(release, "lull-image-1.2.3.tar"))
-	install := e.Command("helm", "install", "lull", "lull-1.2.3.tgz", "--namespace", harness.LullNamespace, "--wait")
-	install.Dir = release
-	if output, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("helm install: %v\n%s", err, output)
-	}
+	installRelease(e, release, "1.2.3")
 	// The sidecars of the earlier install learn the new address and CA.
 	awake.Set("idle-after", "")
 	fresh := e.Deploy("fresh")
-	if image := fresh.Pods()[0].Spec.Containers[1].Image; !strings.HasSuffix(image, ":1.2.3") {
-		t.Errorf("the sidecar's image is %s", image)
-	}
+	requireSidecarOf(e, fresh, "1.2.3")
 	fresh.WaitAsleep()
 	fresh.Get("/")
 	awake.WaitAsleep()
-}
-
-// buildRelease runs make dist in a copy of the checkout, and returns a folder that holds its output alone.
-func buildRelease(e *harness.Env, version string) string {
-	e.T.Helper()
-	dir := e.T.TempDir()
-	checkout, release := filepath.Join(dir, "checkout"), filepath.Join(dir, "release")
-	e.Must(os.Mkdir(checkout, 0o755))
-	e.Run("tar", "--create", "--file", filepath.Join(dir, "source.tar"), "--exclude=./dist", "--exclude=./.git", ".")
-	e.Run("tar", "--extract", "--file", filepath.Join(dir, "source.tar"), "--directory", checkout)
-	// Other platforms would need all dependencies compiled again.
-	e.Run("make", "--directory", checkout, "dist", "VERSION="+version, "ARCHES="+runtime.GOARCH, "SYSTEMS=linux")
-	e.Must(os.Rename(filepath.Join(checkout, "dist", "release"), release))
-	e.Must(os.RemoveAll(checkout))
-	return release
 }
 
 // waitNothingLeft looks at every kind, so that it also finds what it was not told of.
