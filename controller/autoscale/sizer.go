@@ -54,9 +54,10 @@ func usable(sample stats.Observed, now time.Time) bool {
 	return sample.Fault == "" && now.Sub(sample.At) <= current
 }
 
-// read sums the load. A held connection is one request in flight, or for rps one in this second.
+// read sums the pods' load. A held connection is one request in flight, or for rps one in this second. Those are not
+// added to the rest, since a pod can report a connection before its replica has reported letting it go.
 func (s snapshot) read(now time.Time) reading {
-	r := reading{load: float64(s.held), heard: s.held > 0, complete: true}
+	r := reading{heard: s.held > 0, complete: true}
 	for _, p := range s.pods {
 		if p.ready {
 			r.ready++
@@ -67,6 +68,7 @@ func (s snapshot) read(now time.Time) reading {
 			r.complete = false
 		}
 	}
+	r.load = max(r.load, float64(s.held))
 	return r
 }
 

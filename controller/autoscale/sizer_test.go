@@ -97,6 +97,15 @@ func TestARiseCountsEvenInAGap(t *testing.T) {
 	}
 }
 
+func TestConnectionsJustLetGoCountOnce(t *testing.T) {
+	m := newModel(1)
+	s := snapshot{
+		settings: &m.settings, replicas: 1, pods: []pod{{"a", true}}, held: 5,
+		samples: map[string]stats.Observed{"a": {Sample: wire.Sample{Concurrency: 5}, At: epoch}},
+	}
+	wantPods(t, "5 in flight, and still reported as held", m.step(s, epoch, true).replicas, 1)
+}
+
 func TestSamplesThatProveNothing(t *testing.T) {
 	for name, sample := range map[string]stats.Observed{
 		"stale":  {At: epoch.Add(-current - time.Nanosecond)},
