@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 )
 
@@ -17,7 +16,7 @@ var (
 
 // open gives the session its first connection to the app. In a crowd it reads the request first, to see
 // whether a loan will do. Otherwise it does not wait, as the app may be the one to speak first.
-func (s *session) open() error {
+func (s *session) open() (ok bool) {
 	var first []byte
 	if s.pool.crowded(s.opened) {
 		buffer := smallBuffers.Get().(*[smallBuffer]byte)
@@ -25,20 +24,14 @@ func (s *session) open() error {
 		_ = s.client.SetReadDeadline(time.Now().Add(s.pool.gap))
 		n, err := s.client.Read(buffer[:])
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			return err
+			return false
 		}
 		_ = s.client.SetReadDeadline(time.Time{})
 		if first = buffer[:n]; s.borrow(first) {
-			return nil
+			return true
 		}
 	}
-	if !s.connect() {
-		return syscall.ECONNREFUSED
-	}
-	if len(first) > 0 {
-		return s.forward(first)
-	}
-	return nil
+	return s.connect() && (len(first) == 0 || s.forward(first) == nil)
 }
 
 // borrow sends a client's only request over a loan. If that fails before the app has answered, the request is

@@ -94,7 +94,7 @@ func addrOf(addr net.Addr) netip.Addr {
 
 func (s *session) run() {
 	defer s.close()
-	if s.open() != nil {
+	if !s.open() {
 		s.abort()
 		return
 	}
