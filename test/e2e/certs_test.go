@@ -35,14 +35,8 @@ const webhookHost = "lull-webhook." + harness.LullNamespace + ".svc"
 func TestUpgradeAndSelfIssuedRotation(t *testing.T) {
 	e := harness.Serial(t)
 	veteran := startVeteran(e)
-	called, rested := e.Deploy("called", harness.NoWait), e.Deploy("rested", harness.NoWait)
 	stopAdmissions := keepAdmitting(e, veteran.Workload)
-	called.WaitAsleep()
-	rested.WaitAsleep()
-	restedReplicas := rested.RecordReplicas()
-
-	// These requests come slowly enough for the workload to sleep and wake while Lull is being replaced.
-	calls := e.StartLoad(harness.LoadSpec{URL: called.URL("/"), Every: harness.SleepTime - 2*time.Second})
+	calls, rested, requireRested := startSleepers(e)
 	e.UpgradeLull("--set", "defaults.wake-timeout=4m,certs.overlap=5s")
 
 	own := selfSigned(e, webhookHost)
@@ -53,9 +47,7 @@ func TestUpgradeAndSelfIssuedRotation(t *testing.T) {
 	waitServing(e, harness.Webhook, func(served *x509.Certificate) error { return verifyServed(served, own["tls.crt"], webhookHost) })
 	veteran.waitRotatedFrom(before)
 
-	if history := restedReplicas(); len(history) != 1 {
-		t.Errorf("a sleeping workload's replicas went %v", history)
-	}
+	requireRested()
 	rested.Get("/")
 	if pod := rested.Pods()[0]; !harness.HasSidecar(pod) {
 		t.Errorf("pod %s has no sidecar", pod.Name)
@@ -110,6 +102,23 @@ func TestCertManagerRotation(t *testing.T) {
 
 	veteran.proveHeard()
 	stopAdmissions()
+}
+
+// startSleepers puts two workloads to sleep, and then calls the first. requireRested fails the test if the second,
+// which takes the options, has been scaled since.
+func startSleepers(e *harness.Env, options ...harness.Option) (calls *harness.Load, rested *harness.Workload, requireRested func()) {
+	called, rested := e.Deploy("called", harness.NoWait), e.Deploy("rested", append(options, harness.NoWait)...)
+	called.WaitAsleep()
+	rested.WaitAsleep()
+	replicas := rested.RecordReplicas()
+	// These requests come slowly enough for the workload to sleep and wake while Lull is being replaced.
+	calls = e.StartLoad(harness.LoadSpec{URL: called.URL("/"), Every: harness.SleepTime - 2*time.Second})
+	return calls, rested, func() {
+		e.T.Helper()
+		if history := replicas(); len(history) != 1 {
+			e.T.Errorf("a sleeping workload's replicas went %v", history)
+		}
+	}
 }
 
 // veteranWorkload is kept busy, so that its one pod lives through all that is done to Lull.

@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"lull.dev/lull/test/harness"
 )
@@ -30,17 +29,11 @@ func TestUpgradeFromAnEarlierRelease(t *testing.T) {
 
 	veteran := startVeteran(e)
 	requireSidecarOf(e, veteran.Workload, version)
-	called, rested := e.Deploy("called", harness.NoWait), e.Deploy("rested", harness.Replicas(2), harness.NoWait)
-	called.WaitAsleep()
-	rested.WaitAsleep()
-	restedReplicas := rested.RecordReplicas()
-	calls := e.StartLoad(harness.LoadSpec{URL: called.URL("/"), Every: harness.SleepTime - 2*time.Second})
+	calls, rested, requireRested := startSleepers(e, harness.Replicas(2))
 
 	veteran.proveHeard()
 	calls.StopClean()
-	if history := restedReplicas(); len(history) != 1 {
-		t.Errorf("a sleeping workload's replicas went %v", history)
-	}
+	requireRested()
 	rested.Get("/")
 	rested.WaitReady(2)
 	requireSidecarOf(e, rested, "dev")
