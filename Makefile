@@ -81,6 +81,7 @@ install: $(built) ## Start the lab LAB=name if need be, and install Lull from th
 	hack/install.sh
 
 e2e: install $(if $(built),certmanager) ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
+	$(lab) fetch databases monitoring
 	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
 
 e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh labs side by side; LONG=1 adds the slowest
@@ -93,7 +94,7 @@ demo: $(if $(CONTEXT),,$(filter image,$(built))) ## Watch a workload sleep and w
 	test/demo/demo.sh
 
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
-	$(lab) fetch bench
+	$(lab) fetch bench databases
 	$(if $(value RUN),,go test -run=NONE -bench='Estimates|Sync10000' -benchtime=1x ./sidecar ./controller/neg)
 	hack/in-fresh-lab.sh bench -run='$(value RUN)' $(ARGS)
 

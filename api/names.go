@@ -2,7 +2,12 @@
 // It imports nothing from Kubernetes, so the sidecar can use it.
 package api
 
-import "strings"
+import (
+	"fmt"
+	"hash/fnv"
+	"strconv"
+	"strings"
+)
 
 // Prefix begins every label and annotation of Lull.
 const Prefix = "lull.dev/"
@@ -26,6 +31,15 @@ const (
 	SleepRequested = Prefix + "sleep-requested"
 )
 
+// ParsePreviousScale reads PreviousScale. It gives 1 where the record is damaged.
+func ParsePreviousScale(annotations map[string]string) int32 {
+	n, err := strconv.ParseInt(strings.TrimSpace(annotations[PreviousScale]), 10, 32)
+	if err != nil || n < 1 {
+		return 1
+	}
+	return int32(n)
+}
+
 // StateAnnotations are the workload annotations that are not settings.
 var StateAnnotations = []string{IdledAt, PreviousScale, IdledServices, WokenAt, SleepRequested}
 
@@ -47,6 +61,18 @@ const (
 	SidecarContainer = "lull"
 	// TokenAudience is the audience of the sidecar's projected token.
 	TokenAudience = "lull.dev/controller"
+)
+
+// Annotations of a pod that say when something last happened to it, in RFC 3339.
+const (
+	// ExecAt is the last exec or attach with neither stdin nor a terminal.
+	ExecAt = Prefix + "exec-at"
+	// SessionAt is the last exec or attach with one of them.
+	SessionAt = Prefix + "session-at"
+	// PortForwardAt is the last port-forward.
+	PortForwardAt = Prefix + "port-forward-at"
+	// ProbeRequestedAt changes to make the kubelet run the pod's readiness probes while a client waits.
+	ProbeRequestedAt = Prefix + "probe-requested-at"
 )
 
 // Annotations of a Service, and the opt-in readiness gate that goes with them.
@@ -91,8 +117,17 @@ func (r Ref) Target() string { return r.Kind + "/" + r.Name }
 
 func (r Ref) String() string { return r.Namespace + "/" + r.Target() }
 
-// SleeperName is the name of the workload's Sleeper.
-func (r Ref) SleeperName() string { return strings.ToLower(r.Kind) + "-" + r.Name }
+// SleeperName is the name of the workload's Sleeper. One that would be too long is cut, and ends in a hash of the whole.
+func (r Ref) SleeperName() string {
+	const longest, hashLength = 253, len("-") + 16
+	name := strings.ToLower(r.Kind) + "-" + r.Name
+	if len(name) <= longest {
+		return name
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(name)) // never fails
+	return fmt.Sprintf("%s-%016x", strings.TrimRight(name[:longest-hashLength], ".-"), hash.Sum64())
+}
 
 // ParseBool accepts the usual spellings of yes and no, in any case.
 func ParseBool(text string) (value, ok bool) {

@@ -13,6 +13,7 @@ const (
 	ReasonWoke          Reason = "Woke"
 	ReasonWakeTimedOut  Reason = "WakeTimedOut"
 	ReasonScaled        Reason = "Scaled"
+	ReasonStopped       Reason = "Stopped"
 )
 
 // Why a workload stays awake.
@@ -32,6 +33,9 @@ const (
 	ReasonSleepUndone    Reason = "SleepUndone"
 	ReasonRoutingStalled Reason = "RoutingStalled"
 	ReasonNotOwned       Reason = "NotOwned"
+	ReasonRollingOut     Reason = "RollingOut"
+	ReasonInSession      Reason = "InSession"
+	ReasonBusy           Reason = "Busy"
 )
 
 // Why Lull leaves a workload alone.

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/internal/version"
 )
 
@@ -83,7 +84,7 @@ func (p *plugin) run(ctx context.Context, args []string) int {
 	root.PersistentFlags().StringVar(&p.lullNamespace, "lull-namespace", "", "Where Lull is installed; by default it is searched for, or else lull-system")
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", p.completeNamespaces))
 	root.AddCommand(p.enableCommand(), p.disableCommand(), p.statusCommand(), p.whyCommand(),
-		p.sleepCommand(), p.wakeCommand(), p.savingsCommand(), p.checkCommand())
+		p.sleepCommand(), p.wakeCommand(), p.stopCommand(), p.startCommand(), p.savingsCommand(), p.checkCommand())
 
 	err := root.ExecuteContext(ctx)
 	if err == nil {
@@ -107,7 +108,7 @@ func (p *plugin) connected(run func(ctx context.Context, args []string) error) f
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), cmapi.AddToScheme(scheme)))
+	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), cmapi.AddToScheme(scheme), cluster.AddAPICallers(scheme)))
 	return scheme
 }
 

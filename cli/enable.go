@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -112,6 +113,9 @@ func (p *plugin) setEnabled(ctx context.Context, in *installation, t *toggle, na
 	var errs []error
 	var asleep, stale int
 	for _, f := range forecasts {
+		if t.on && f.Loses != "" {
+			p.notef("Warning: %s: %s\n  fix: %s", short(f.Workload), f.Loses, keepEmptyDir)
+		}
 		switch {
 		case !t.on && f.subject.Asleep():
 			asleep++
@@ -183,7 +187,7 @@ func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, names
 		for _, f := range forecasts {
 			f.Restart = f.needsRestart(t.on)
 			if !t.on {
-				f.Outcome, f.Reason, f.Message = staysAsItIs, "", ""
+				f.Outcome, f.Reason, f.Message, f.Loses = staysAsItIs, "", "", ""
 				if f.subject.Asleep() {
 					f.Outcome, f.Message = wouldWake, fmt.Sprintf("It would return to %s.", count(int(f.subject.PreviousScale()), "pod"))
 				}
@@ -203,6 +207,7 @@ func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, names
 	rows := [][]string{{"NAMESPACE", "WORKLOAD", "OUTCOME", "NEEDS RESTART", "REASON", "MESSAGE"}}
 	for _, f := range all {
 		prose, _ := policyAdvice(f.Message)
+		prose = strings.TrimSpace(prose + " " + f.Loses)
 		restart := map[bool]string{true: "yes", false: "no"}[f.Restart]
 		rows = append(rows, []string{f.Workload.Namespace, short(f.Workload), string(f.Outcome), restart, cmp.Or(string(f.Reason), none), cmp.Or(prose, none)})
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -37,10 +38,14 @@ type forecast struct {
 	Restart  bool       `json:"needsRestart"`
 	Reason   api.Reason `json:"reason,omitempty"`
 	Message  string     `json:"message,omitempty"`
+	// Loses says what a sleep would lose, without that keeping it awake.
+	Loses string `json:"loses,omitempty"`
 
 	subject *cluster.Subject
 	// dependencies and policy are the problems with those, whether or not something else comes first.
 	dependencies, policy string
+	// called says that the API server calls it.
+	called sleep.Verdict
 	// policyErr says why the NetworkPolicies could not be judged.
 	policyErr error
 }
@@ -57,7 +62,7 @@ func (p *plugin) forecastEnabled(ctx context.Context, in *installation, namespac
 
 func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace string, wanted func(*cluster.Managed) bool) ([]forecast, error) {
 	objects := newSnapshot(p.client, namespace == "")
-	if err := cluster.Index(ctx, objects); err != nil {
+	if err := errors.Join(cluster.Index(ctx, objects), cluster.IndexAPICallers(ctx, objects)); err != nil {
 		return nil, err
 	}
 	view := &cluster.View{Cache: objects, Live: p.client, REST: p.rest, Namespace: in.namespace, Defaults: in.defaults, Kinds: in.kinds}
@@ -85,6 +90,7 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 		}
 		target := netpol.Target{Namespace: ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)}
 		f.policy, f.policyErr = policies.Obstacle(ctx, target, wakePorts(f.subject))
+		f.called, _ = sleep.APIObstacle(ctx, view, f.subject) // few users may read what that needs
 		f.judge(in.paused)
 		all = append(all, f)
 	}
@@ -108,8 +114,12 @@ func (f *forecast) judge(paused bool) {
 	switch {
 	case obstacle.LeftAlone():
 		f.Outcome, f.Reason, f.Message, f.policy = leftAlone, obstacle.Reason, obstacle.Message, ""
+	case set.Stopped:
+		f.Outcome, f.Reason, f.Message = wouldSleep, api.ReasonStopped, api.Prefix+"stopped is set, so it stays at zero."
 	case obstacle.Found():
 		f.Reason, f.Message = obstacle.Reason, obstacle.Message
+	case f.called.Found():
+		f.Reason, f.Message = f.called.Reason, f.called.Message
 	case f.dependencies != "":
 		f.Reason, f.Message = api.ReasonInvalidSetting, api.Prefix+"depends-on: "+f.dependencies+"."
 	case f.policy != "":
@@ -122,6 +132,9 @@ func (f *forecast) judge(paused bool) {
 		f.Reason, f.Message = api.ReasonWouldIdle, api.Prefix+"dry-run is set, so Lull would only report."
 	default:
 		f.Outcome, f.Message = wouldSleep, fmt.Sprintf("After %s without traffic.", duration.HumanDuration(set.IdleAfter))
+	}
+	if f.Outcome == wouldSleep || f.Reason == api.ReasonWouldIdle || f.Reason == api.ReasonRollingOut {
+		f.Loses = emptyDirs(f.subject.Managed)
 	}
 }
 

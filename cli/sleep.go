@@ -17,14 +17,14 @@ import (
 const statusLag = 3 * time.Second
 
 // yielding are the reasons for staying awake that a request for sleep may overcome.
-var yielding = []api.Reason{api.ReasonHeldAwake, api.ReasonSleepUndone}
+var yielding = []api.Reason{api.ReasonHeldAwake, api.ReasonSleepUndone, api.ReasonInSession}
 
 func (p *plugin) sleepCommand() *cobra.Command {
 	batch := &bedtime{plugin: p}
 	return p.orderCommand(&batch.order, &cobra.Command{
 		Use:   "sleep (NAME... | --all)",
 		Short: "Put workloads to sleep without waiting for idle-after",
-		Long: "Put workloads to sleep without waiting for idle-after, and end a hold of 'wake --for'.\n" +
+		Long: "Put workloads to sleep without waiting for idle-after, and end a hold of 'wake --for' or of a session.\n" +
 			"They take the usual steps, so no request is lost: traffic calls the sleep off.",
 		Example: "  kubectl lull sleep web\n  kubectl lull sleep --all -n staging",
 	}, 2*time.Minute, batch.ask)
@@ -64,7 +64,7 @@ type turn struct {
 }
 
 func (t *turn) begin(ctx context.Context, s *v1alpha1.Sleeper) error {
-	if s.Status.State != v1alpha1.Asleep {
+	if s.Status.Reason != api.ReasonIdled && s.Status.Reason != api.ReasonStopped {
 		if err := t.annotate(ctx, s, map[string]*string{api.SleepRequested: stamp(t.now()), awakeUntil: nil}); err != nil {
 			return err
 		}

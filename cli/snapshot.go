@@ -24,6 +24,7 @@ type snapshot struct {
 	live    client.Client
 	indexes map[indexKey]client.IndexerFunc
 	listed  map[listKey][]runtime.Object
+	failed  map[listKey]error
 	got     map[getKey]answer
 	// everywhere lists each kind once for all namespaces instead.
 	everywhere bool
@@ -52,7 +53,7 @@ type answer struct {
 func newSnapshot(live client.Client, everywhere bool) *snapshot {
 	return &snapshot{
 		live: live, everywhere: everywhere,
-		indexes: map[indexKey]client.IndexerFunc{}, listed: map[listKey][]runtime.Object{}, got: map[getKey]answer{},
+		indexes: map[indexKey]client.IndexerFunc{}, listed: map[listKey][]runtime.Object{}, failed: map[listKey]error{}, got: map[getKey]answer{},
 	}
 }
 
@@ -65,6 +66,9 @@ func (s *snapshot) IndexField(_ context.Context, object client.Object, name stri
 func (s *snapshot) objects(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]runtime.Object, error) {
 	if objects, known := s.listed[listKey{kind, namespace}]; known {
 		return objects, nil
+	}
+	if err := s.failed[listKey{kind, namespace}]; err != nil {
+		return nil, err
 	}
 	if s.everywhere && namespace != "" {
 		all, err := s.objects(ctx, kind, "")
@@ -81,6 +85,7 @@ func (s *snapshot) objects(ctx context.Context, kind schema.GroupVersionKind, na
 		list.GetObjectKind().SetGroupVersionKind(listKind)
 	}
 	if err := s.live.List(ctx, list.(client.ObjectList), client.InNamespace(namespace)); err != nil {
+		s.failed[listKey{kind, namespace}] = err
 		return nil, err
 	}
 	s.listed[listKey{kind, namespace}], err = meta.ExtractList(list)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,17 +37,22 @@ func (p *plugin) wakeCommand() *cobra.Command {
 		Short:   "Wake workloads, and what they depend on",
 		Example: "  kubectl lull wake web\n  kubectl lull wake --all --for 2h",
 	}, 5*time.Minute, func(ctx context.Context, s *v1alpha1.Sleeper) (*request, error) {
-		return p.wake(ctx, s, time.Duration(keep))
+		if s.Status.Reason == api.ReasonStopped {
+			return nil, refusal(s, "it stays at zero")
+		}
+		return p.wake(ctx, s, time.Duration(keep), nil)
 	})
 	cmd.Flags().Var(&keep, "for", "Also hold them awake for this long, such as 2h or 1d; 'kubectl lull sleep' ends the hold")
 	return cmd
 }
 
-func (p *plugin) wake(ctx context.Context, s *v1alpha1.Sleeper, keep time.Duration) (*request, error) {
+// wake asks for a wake, and makes the other changes to the annotations in the same write.
+func (p *plugin) wake(ctx context.Context, s *v1alpha1.Sleeper, keep time.Duration, changes map[string]*string) (*request, error) {
 	if s.Status.State == v1alpha1.Unmanaged {
 		return nil, refusal(s, "Lull leaves it alone")
 	}
 	annotations, done := map[string]*string{api.WokenAt: stamp(p.now()), api.SleepRequested: nil}, "awake"
+	maps.Copy(annotations, changes)
 	if keep > 0 {
 		annotations[awakeUntil] = stamp(p.now().Add(keep))
 		done += " until " + *annotations[awakeUntil]

@@ -10,12 +10,16 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/kinds"
 )
 
 // explanation is the report of `why`.
@@ -68,7 +72,34 @@ func (p *plugin) explain(ctx context.Context, arg string) (explanation, error) {
 	}
 	e := explanation{Workload: sleeper.Ref(), SleeperStatus: sleeper.Status}
 	e.Advice = advise(e.Workload, e.SleeperStatus)
+	if delay := p.initialDelay(ctx, e.Workload); delay > 0 && e.Settings["early-release"] == "" && e.State != v1alpha1.Unmanaged {
+		e.Advice = append(e.Advice, fmt.Sprintf("to wake without its probes' initial delay of %ds: %s", delay, annotateCommand(e.Workload, api.Prefix+"early-release=eager")))
+	}
 	return e, nil
+}
+
+// initialDelay is the longest that a wake waits before the first probe. It is zero for a workload that cannot be read.
+func (p *plugin) initialDelay(ctx context.Context, ref api.Ref) (seconds int32) {
+	kind, builtIn := kinds.Extra{}.Named(ref.Kind)
+	if !builtIn {
+		return 0
+	}
+	object := cluster.Object(kind)
+	if p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object) != nil {
+		return 0
+	}
+	for _, c := range cluster.Convert(kind, object).Template.Spec.Containers {
+		for _, probe := range []*corev1.Probe{c.StartupProbe, c.ReadinessProbe} {
+			if probe != nil {
+				seconds = max(seconds, probe.InitialDelaySeconds)
+			}
+		}
+	}
+	return seconds
+}
+
+func annotateCommand(ref api.Ref, change string) string {
+	return fmt.Sprintf("kubectl annotate --overwrite %s -n %s %s", short(ref), ref.Namespace, quote(change))
 }
 
 func (p *plugin) explainUnmanaged(ctx context.Context, arg string) (explanation, error) {
@@ -101,7 +132,7 @@ func (p *plugin) explainUnmanaged(ctx context.Context, arg string) (explanation,
 // advise gives commands that would change the state. The controller's message says the rest.
 func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
 	on := fmt.Sprintf("%s -n %s", short(ref), ref.Namespace)
-	annotate := func(change string) string { return "kubectl annotate --overwrite " + on + " " + quote(change) }
+	annotate := func(change string) string { return annotateCommand(ref, change) }
 	if _, policy := policyAdvice(s.Message); policy != "" {
 		return []string{policy}
 	}
@@ -118,7 +149,11 @@ func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
 		return []string{"to let it sleep: " + annotate(api.Prefix+"dry-run=false")}
 	case api.ReasonSleepDisabled:
 		return []string{"to let it sleep: " + annotate(api.Prefix+"idle-after=15m")}
-	case api.ReasonHeldAwake:
+	case api.ReasonStopped:
+		return []string{"to bring it back: kubectl lull start " + on}
+	case api.ReasonRollingOut:
+		return []string{"to go back to what serves: kubectl rollout undo " + on}
+	case api.ReasonHeldAwake, api.ReasonInSession:
 		return []string{"to end the hold: kubectl lull sleep " + on}
 	case api.ReasonSidecarMissing:
 		return []string{"give its pods the sidecar: kubectl rollout restart " + on}

@@ -103,7 +103,7 @@ func newReplica(ctx context.Context, config Config) (r *replica, err error) {
 	if _, err := r.mgr.GetCache().GetInformer(ctx, &corev1.Node{}); err != nil {
 		return nil, fmt.Errorf("watch nodes: %w", err)
 	}
-	return r, cluster.Index(ctx, r.mgr.GetFieldIndexer())
+	return r, errors.Join(cluster.Index(ctx, r.mgr.GetFieldIndexer()), cluster.IndexAPICallers(ctx, r.mgr.GetFieldIndexer()))
 }
 
 func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {

@@ -14,7 +14,7 @@ prefix=${LAB:-e2e}
 rm -rf "$out"
 mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
-test/lab/lab fetch
+test/lab/lab fetch runtime kubernetes clients databases monitoring
 
 remove_labs() { for n in $(seq "$labs"); do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs

@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/sidecar/activity"
 )
 
@@ -38,8 +39,6 @@ func (s *Sidecar) sweep() { s.sockets.Explain(s.readyPort.sweep(s.sockets.AddNod
 
 // followDrains runs the early release at the start and after each drain, and watches each drain.
 func (s *Sidecar) followDrains(ctx context.Context) {
-	sweeps := time.NewTicker(sweepEvery)
-	defer sweeps.Stop()
 	for ctx.Err() == nil {
 		releasing, cancel := context.WithCancel(ctx)
 		released := make(chan struct{})
@@ -52,9 +51,9 @@ func (s *Sidecar) followDrains(ctx context.Context) {
 			case <-ctx.Done():
 			case <-s.drainChanged:
 				changed = true
-			case <-sweeps.C:
+			case <-time.After(holder.Jitter(lookEvery)):
 				s.mu.Lock()
-				s.sweep()
+				s.read(false)
 				s.settleReadyPort()
 				s.mu.Unlock()
 			}

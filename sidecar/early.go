@@ -18,6 +18,8 @@ const (
 	probeLimit = 15 * time.Minute
 	// confirmEvery is the time between probes while the early release stands.
 	confirmEvery = 200 * time.Millisecond
+	// confirmRarely takes its place once no client waits.
+	confirmRarely = time.Second
 	// statusLag is the time from the kubelet's last probe to a ready endpoint, with room to spare: the
 	// sidecar's own probe, the pod's status and the EndpointSlice.
 	statusLag = 5 * time.Second
@@ -73,6 +75,24 @@ type examiner struct {
 	// listens reports whether the containers that have no probe are up.
 	listens  func() bool
 	setReady func(bool)
+	// awaited returns a channel that is closed while a client waits for the pod.
+	awaited func() <-chan struct{}
+}
+
+// awaitClient returns once a client waits, and reports whether one does. Until then the kubelet's probes are enough.
+func (e *examiner) awaitClient(ctx context.Context) bool {
+	select {
+	case <-e.awaited():
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func (e *examiner) confirmPause() time.Duration {
+	if isClosed(e.awaited()) {
+		return confirmEvery
+	}
+	return confirmRarely
 }
 
 // run returns once the pod has been ready for long enough that the kubelet knows it too.
@@ -81,7 +101,7 @@ func (e *examiner) run(ctx context.Context) {
 	defer cancel()
 	began := time.Now()
 	e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Startup, began) })
-	for ctx.Err() == nil {
+	for e.awaitClient(ctx) {
 		for !e.listens() && holder.Sleep(ctx, pace(time.Since(began))) {
 		}
 		e.eachContainer(func(c podconfig.Container) { e.await(ctx, c.Readiness, began) })
@@ -92,7 +112,7 @@ func (e *examiner) run(ctx context.Context) {
 		}
 		e.setReady(true)
 		caughtUp := time.Now().Add(kubeletLag(e.pod))
-		for holder.Sleep(ctx, confirmEvery) && time.Now().Before(caughtUp) && e.stillReady(ctx) {
+		for holder.Sleep(ctx, e.confirmPause()) && time.Now().Before(caughtUp) && e.stillReady(ctx) {
 		}
 		e.setReady(false)
 		if !time.Now().Before(caughtUp) {
@@ -117,7 +137,7 @@ func (e *examiner) await(ctx context.Context, p *podconfig.Probe, began time.Tim
 	if delay := time.Until(e.start.Add(time.Duration(p.InitialDelaySeconds) * time.Second)); delay > 0 {
 		holder.Sleep(ctx, delay)
 	}
-	for streak := int32(0); ctx.Err() == nil; {
+	for streak := int32(0); e.awaitClient(ctx); {
 		tried := time.Now()
 		if !e.passes(ctx, p) {
 			streak = 0
@@ -153,7 +173,7 @@ func (s *Sidecar) releaseEarly(ctx context.Context) {
 	defer listeners.close()
 	var wait listenWait
 	e := examiner{
-		pod: &s.env.Pod, start: s.start, setReady: s.setReady,
+		pod: &s.env.Pod, start: s.start, setReady: s.setReady, awaited: s.awaitedSignal,
 		passes: func(ctx context.Context, p *podconfig.Probe) bool {
 			_, err := probe.Run(ctx, p, s.env.PodIPs[0])
 			return err == nil
@@ -177,6 +197,22 @@ func (s *Sidecar) releaseEarly(ctx context.Context) {
 		},
 	}
 	e.run(ctx)
+}
+
+func (s *Sidecar) awaitedSignal() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.awaited
+}
+
+// setAwaited says whether a client waits for the pod. The caller holds mu.
+func (s *Sidecar) setAwaited(awaited bool) {
+	switch was := isClosed(s.awaited); {
+	case awaited && !was:
+		close(s.awaited)
+	case was && !awaited:
+		s.awaited = make(chan struct{})
+	}
 }
 
 func (s *Sidecar) setReady(ready bool) {

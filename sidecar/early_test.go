@@ -50,11 +50,13 @@ func TestExaminer(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
+				always := make(chan struct{})
+				close(always)
 				began := time.Now()
 				var got []time.Duration
 				e := examiner{
 					pod:   &podconfig.Config{Containers: []podconfig.Container{{Startup: c.startup, Readiness: c.readiness}}},
-					start: began, listens: func() bool { return true },
+					start: began, awaited: func() <-chan struct{} { return always }, listens: func() bool { return true },
 					setReady: func(bool) { got = append(got, time.Since(began)) },
 					passes: func(_ context.Context, p *podconfig.Probe) bool {
 						moments := c.readies

@@ -7,9 +7,8 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"lull.dev/lull/internal/podconfig"
 )
@@ -20,6 +19,8 @@ type Environment struct {
 	// PodIPs has the primary address first.
 	PodIPs, HostIPs []netip.Addr
 	Pod             podconfig.Config
+	// MemoryLimit is the sidecar's own, in bytes, or zero.
+	MemoryLimit int64
 	// ReadFile reads a file of the sidecar's volume.
 	ReadFile func(name string) ([]byte, error)
 	// Err says what was wrong with the above. The sidecar runs all the same, and reports it as a fault.
@@ -33,6 +34,7 @@ func ReadEnvironment(getenv func(string) string) Environment {
 		PodIPs: parseAddrs(getenv(podconfig.EnvPodIPs)), HostIPs: parseAddrs(getenv(podconfig.EnvHostIPs)),
 		ReadFile: func(name string) ([]byte, error) { return os.ReadFile(filepath.Join(podconfig.MountPath, name)) },
 	}
+	env.MemoryLimit, _ = strconv.ParseInt(getenv(podconfig.EnvMemoryLimit), 10, 64) // an older webhook gives none
 	if err := json.Unmarshal([]byte(getenv(podconfig.EnvConfig)), &env.Pod); err != nil {
 		env.Pod, env.Err = podconfig.Config{}, fmt.Errorf("read %s: %w; recreate the pod", podconfig.EnvConfig, err)
 	}
@@ -50,24 +52,4 @@ func parseAddrs(list string) []netip.Addr {
 		}
 	}
 	return addrs
-}
-
-// controllerAddress follows the file that names the controller. The socket meter's lock covers it.
-type controllerAddress struct {
-	read   func(name string) ([]byte, error)
-	readAt time.Time
-	// addrs has the previous address too, as a connection to it may outlast the change.
-	addrs [2]netip.AddrPort
-}
-
-func (c *controllerAddress) is(remote netip.AddrPort) bool {
-	if !slices.Contains(c.addrs[:], remote) && time.Since(c.readAt) > time.Second {
-		c.readAt = time.Now()
-		// Without the file the link connects nowhere.
-		text, _ := c.read(podconfig.ControllerFile)
-		if addr, err := netip.ParseAddrPort(strings.TrimSpace(string(text))); err == nil && addr != c.addrs[0] {
-			c.addrs = [2]netip.AddrPort{addr, c.addrs[0]}
-		}
-	}
-	return slices.Contains(c.addrs[:], remote)
 }

@@ -14,6 +14,7 @@ import (
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/internal/wire"
 	"lull.dev/lull/sidecar/internal/podnet"
+	"lull.dev/lull/sidecar/probe"
 )
 
 var (
@@ -58,7 +59,7 @@ func TestPodIsUnreadyUntilAnAppWithNoProbeListens(t *testing.T) {
 			var accepted atomic.Bool
 			r.listen(appPort, func(net.Conn) { accepted.Store(true) })
 			podnet.Eventually(t, "it is ready", r.kubeletFindsReady)
-			r.until("it is released early", ready)
+			r.meter(served).until("it is released early", ready)
 			if accepted.Load() {
 				t.Error("the app was sent a connection")
 			}
@@ -182,4 +183,53 @@ func TestShutdownFollowsTheApp(t *testing.T) {
 	r.always("it stays ready while the app listens", func(wire.Sample) bool { return r.kubeletFindsReady() })
 	_ = app.Close()
 	podnet.Eventually(t, "it ends", func() bool { return !r.kubeletFindsReady() })
+}
+
+func TestFastProbesOnlyWhileAClientWaits(t *testing.T) {
+	delayed := *httpProbe
+	delayed.Kind = podconfig.ProbeTCP // the sidecar does not study these, so each connection is the early release's
+	r := start(t, podconfig.Container{Readiness: &delayed})
+	var probes atomic.Int32
+	r.listen(appPort, func(net.Conn) { probes.Add(1) })
+	r.Apply(wire.Directive{Metering: served, NobodyWaits: true})
+	r.always("the app is left alone", func(s wire.Sample) bool { return !s.Ready && probes.Load() == 0 })
+	r.meter(served).until("it is released for a client", ready)
+}
+
+func TestBusyCheck(t *testing.T) {
+	r := start(t, declaresPort)
+	checking := func(check wire.BusyCheck) { r.meter(wire.Metering{Ports: served.Ports, BusyCheck: check}) }
+	faults := func(words string) {
+		t.Helper()
+		podnet.Eventually(t, "it reports "+words, func() bool { return strings.Contains(r.Sample().Fault, words) })
+	}
+	checking(wire.BusyCheck{PortName: "admin", Path: "/busy"})
+	faults("no port named admin")
+	checking(wire.BusyCheck{PortName: "http", Path: "/busy"})
+	faults("gets no answer")
+
+	var status atomic.Int32
+	status.Store(http.StatusOK)
+	r.serveHTTP(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(status.Load())) })
+	podnet.Eventually(t, "it is at work", func() bool { return r.Sample().Work == wire.Working })
+	r.always("work is activity", busy)
+	status.Store(http.StatusNoContent)
+	if got := r.quietFor(50 * time.Millisecond); got.Work != wire.NotWorking || got.Peer != nil {
+		t.Errorf("after the work: %+v", got)
+	}
+
+	status.Store(http.StatusOK)
+	last := drainOrder
+	last.Metering, last.Orders.Barrier = r.scope.Load().Metering, 1
+	if r.Apply(last); !busy(r.Sample()) {
+		t.Error("the last sample before a sleep missed work that had just begun")
+	}
+}
+
+func TestLivenessIsAnswered(t *testing.T) {
+	start(t)
+	podnet.Eventually(t, "the probe passes", func() bool {
+		_, err := probe.Run(t.Context(), &podconfig.Probe{Kind: podconfig.ProbeHTTP, Port: podconfig.LivePort, Path: "/"}, podnet.Pod)
+		return err == nil
+	})
 }

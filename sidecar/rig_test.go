@@ -20,9 +20,8 @@ import (
 func TestMain(m *testing.M) { podnet.Main(m) }
 
 const (
-	appPort        = 8080
-	podUID         = "uid"
-	controllerPort = 9444
+	appPort = 8080
+	podUID  = "uid"
 )
 
 var served = wire.Metering{Ports: []uint16{appPort}}
@@ -43,9 +42,6 @@ func startPod(t testing.TB, pod podconfig.Config) *rig {
 	podnet.Require(t)
 	s := New(Environment{
 		UID: podUID, Pod: pod, PodIPs: []netip.Addr{podnet.Pod, podnet.Pod6}, HostIPs: []netip.Addr{podnet.Node6},
-		ReadFile: func(string) ([]byte, error) {
-			return []byte(netip.AddrPortFrom(podnet.Node, controllerPort).String()), nil
-		},
 	}, zap.NewNop())
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

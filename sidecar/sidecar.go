@@ -26,8 +26,9 @@ import (
 const (
 	// drainPoll is how often a draining pod looks for the activity that would undo its sleep.
 	drainPoll = 100 * time.Millisecond
-	// sweepEvery empties the ready port's queue when no sample does, long before a probe a second fills it.
-	sweepEvery = 20 * time.Second
+	// lookEvery, less jitter, is the time between looks that no sample asks for. They empty the ready port's queue long
+	// before a probe a second fills it, and do not fall in step with the kubelet's probes, as samples can.
+	lookEvery = 20 * time.Second
 	// lingerLimit bounds how long the sidecar outlives SIGTERM for an app that still listens, as in its
 	// preStop. Until then the pod stays "serving", as it would without Lull.
 	lingerLimit = 5 * time.Second
@@ -45,8 +46,7 @@ type Sidecar struct {
 	table    sockdiag.Table
 	closes   sockdiag.Closes
 	proxies  *httpmeter.Meter
-	// controller is where the link connects to.
-	controller controllerAddress
+	dialled  dialled
 
 	scope atomic.Pointer[activity.Scope]
 	// directed is closed by the first directive.
@@ -54,6 +54,8 @@ type Sidecar struct {
 	urgent   chan struct{}
 	// drainChanged wakes the goroutine that follows drains.
 	drainChanged chan struct{}
+	// rescoped wakes the one that runs busy-check.
+	rescoped chan struct{}
 
 	// mu covers the rest.
 	mu        sync.Mutex
@@ -66,6 +68,9 @@ type Sidecar struct {
 	// thorough asks the next sample to list every socket.
 	thorough bool
 	fault    string
+	busy     busyAnswer
+	// awaited is closed while a client waits for the pod.
+	awaited chan struct{}
 }
 
 // New starts metering, and listens on the http meter's ports. Run does the rest.
@@ -73,18 +78,19 @@ func New(env Environment, log *zap.Logger) *Sidecar {
 	s := &Sidecar{
 		env: env, log: log, start: time.Now(), holding: true,
 		directed: make(chan struct{}), urgent: make(chan struct{}, 1), drainChanged: make(chan struct{}, 1),
+		awaited: make(chan struct{}), rescoped: make(chan struct{}, 1),
 	}
 	s.activity = activity.NewLog(s.start)
-	s.controller.read = env.ReadFile
 	s.sockets = socketmeter.New(socketmeter.Options{
-		Pod: &s.env.Pod, PodIPs: env.PodIPs, IsLink: s.isLink, Log: s.activity,
+		Pod: &s.env.Pod, PodIPs: env.PodIPs, Dialled: s.dialled.has, Log: s.activity,
+		Sweep: func() int { return s.readyPort.sweep(func(netip.Addr) {}) },
 		Table: &s.table, Closes: &s.closes, Now: time.Now,
 	})
 	s.closes.Skip, s.closes.Wake = podconfig.ReadyPort, s.sockets.Hear
 	for _, addr := range slices.Concat(env.HostIPs, sockdiag.Gateways()) {
 		s.sockets.AddNodeAddr(addr)
 	}
-	s.proxies = httpmeter.New(httpmeter.Options{PodIPs: env.PodIPs, Activity: s.activity, Log: log})
+	s.proxies = httpmeter.New(httpmeter.Options{PodIPs: env.PodIPs, Activity: s.activity, Log: log, MemoryLimit: env.MemoryLimit})
 	s.setScope(env.Pod.Metering)
 	for _, proxy := range env.Pod.Proxies {
 		if err := s.proxies.Listen(proxy); err != nil {
@@ -102,7 +108,7 @@ func (s *Sidecar) Run(ctx context.Context) {
 	s.RunWith(ctx, func(ctx context.Context, local link.Local) {
 		link.Run(ctx, link.Options{
 			Namespace: s.env.Namespace, Pod: s.env.Name, UID: s.env.UID, Addrs: s.env.PodIPs,
-			Log: s.log, ReadFile: s.env.ReadFile,
+			Log: s.log, ReadFile: s.env.ReadFile, Dial: s.dialled.dial,
 		}, local)
 	})
 }
@@ -113,6 +119,8 @@ func (s *Sidecar) RunWith(ctx context.Context, report func(context.Context, link
 	work.Go(func() { report(ctx, s) })
 	work.Go(func() { s.holdUntilListening(ctx) })
 	work.Go(func() { s.followDrains(ctx) })
+	work.Go(func() { s.checkBusyUntil(ctx) })
+	work.Go(func() { s.answerLiveness(ctx) })
 	work.Go(func() { s.sockets.SampleLoad(ctx) })
 	for _, container := range s.env.Pod.Containers {
 		work.Go(func() { s.studyProbes(ctx, container) })
@@ -146,12 +154,18 @@ func (s *Sidecar) linger() {
 // Sample implements link.Local.
 func (s *Sidecar) Sample() wire.Sample {
 	s.mu.Lock()
+	final := s.thorough && !s.drainUntil.IsZero()
+	s.mu.Unlock()
+	if final { // the scale-down rests on this sample, so an earlier answer will not do
+		s.checkBusy(context.Background())
+	}
+	s.mu.Lock()
 	defer s.mu.Unlock()
 	draining := !s.drainUntil.IsZero()
 	reading := s.read(s.thorough || draining)
 	s.thorough = false
 
-	sample := wire.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining}
+	sample := wire.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining, Work: s.busy.work}
 	last, peer := s.activity.Last()
 	if !reading.Busy {
 		sample.Quiet = max(0, time.Since(activity.Later(last, reading.Doubt)))
@@ -180,10 +194,10 @@ func (s *Sidecar) read(thorough bool) activity.Reading {
 	s.sweep()
 	sockets, proxies := s.sockets.Read(thorough), s.proxies.Read()
 	return activity.Reading{
-		Busy:        sockets.Busy || proxies.Busy,
-		Doubt:       activity.Later(sockets.Doubt, proxies.Doubt),
+		Busy:        sockets.Busy || proxies.Busy || s.busy.work == wire.Working,
+		Doubt:       activity.Later(activity.Later(sockets.Doubt, proxies.Doubt), s.busy.lastBusy),
 		Connections: sockets.Connections + proxies.Connections,
-		Fault:       errors.Join(s.env.Err, sockets.Fault),
+		Fault:       errors.Join(s.env.Err, sockets.Fault, s.busy.err),
 	}
 }
 
@@ -194,6 +208,7 @@ func (s *Sidecar) Apply(directive wire.Directive) {
 	if !s.scope.Load().Equal(directive.Metering) {
 		s.setScope(directive.Metering)
 	}
+	s.setAwaited(!directive.NobodyWaits)
 	if !s.isDirected() {
 		close(s.directed)
 	}
@@ -212,22 +227,22 @@ func (s *Sidecar) Urgent() <-chan struct{} { return s.urgent }
 
 func (s *Sidecar) setScope(metering wire.Metering) {
 	scope := activity.NewScope(metering, &s.env.Pod)
+	scope.ForwardedAt = metering.PortForwards[s.env.UID]
 	s.scope.Store(scope)
+	signal(s.rescoped)
 	s.sockets.SetScope(scope)
 	s.proxies.SetScope(scope)
 }
 
-func (s *Sidecar) isDirected() bool {
+func (s *Sidecar) isDirected() bool { return isClosed(s.directed) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-s.directed:
+	case <-c:
 		return true
 	default:
 		return false
 	}
-}
-
-func (s *Sidecar) isLink(remote netip.AddrPort) bool {
-	return remote.Port() == podconfig.PeerPort || s.controller.is(remote)
 }
 
 // signal wakes a channel's reader without waiting for it.

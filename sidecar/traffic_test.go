@@ -136,12 +136,21 @@ func TestStalledDownload(t *testing.T) {
 
 func TestOutbound(t *testing.T) {
 	r := start(t).meter(wire.Metering{Outbound: true, IgnorePorts: []uint16{4317}})
-	for _, port := range []int{controllerPort, podconfig.PeerPort, 4317, 5432} {
+	for _, port := range []int{4317, 5432} {
 		r.listen(port, echo)
 	}
 	r.Sample()
-	for _, port := range []uint16{controllerPort, podconfig.PeerPort, 4317} {
-		_ = r.ask(r.dial(podnet.Pod, podnet.Node, port), "not the app's work").Close()
+	_ = r.ask(r.dial(podnet.Pod, podnet.Node, 4317), "an ignored port").Close()
+	// The link is known by its socket, wherever the network has led it.
+	for _, stays := range []bool{true, false} {
+		own, err := r.dialled.dial(t.Context(), netip.AddrPortFrom(podnet.Client, 5432))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = own.Close() })
+		if r.ask(own, "a sample"); !stays {
+			_ = own.Close()
+		}
 	}
 	r.always("nobody is blamed", blameless)
 	r.ask(r.dial(podnet.Pod, podnet.Client, 5432), "a query")

@@ -67,7 +67,7 @@ func describeProbe(container *corev1.Container, probe *corev1.Probe) *podconfig.
 		return nil
 	}
 	described := &podconfig.Probe{
-		InitialDelaySeconds: probe.InitialDelaySeconds, PeriodSeconds: cmp.Or(probe.PeriodSeconds, 10),
+		InitialDelaySeconds: probe.InitialDelaySeconds, PeriodSeconds: cmp.Or(probe.PeriodSeconds, defaultPeriod),
 		TimeoutSeconds: cmp.Or(probe.TimeoutSeconds, 1), SuccessThreshold: cmp.Or(probe.SuccessThreshold, 1),
 	}
 	switch get := probe.HTTPGet; {

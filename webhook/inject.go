@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
@@ -46,6 +47,8 @@ type injection struct {
 	NEGs     bool
 	Target   api.Ref
 	Settings settings.Settings
+	// Waking says that the pod is created for a wake.
+	Waking bool
 	// Controller holds the annotations api.ControllerCA and api.ControllerAddress, once they are known.
 	Controller map[string]string
 	// The rest are those of the pod's namespace.
@@ -59,10 +62,17 @@ type injection struct {
 func inject(pod *corev1.Pod, in injection) *corev1.Pod {
 	changed := pod.DeepCopy()
 	if err := addSidecar(changed, in); err != nil {
-		changed = pod.DeepCopy()
-		delete(changed.Labels, api.Injected)
-		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Skipped, err.Error())
+		return skip(pod, in, err)
 	}
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Target, in.Target.Target())
+	return changed
+}
+
+// skip returns the pod with no sidecar, and with the reason.
+func skip(pod *corev1.Pod, in injection, why error) *corev1.Pod {
+	changed := pod.DeepCopy()
+	delete(changed.Labels, api.Injected)
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Skipped, why.Error())
 	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.Target, in.Target.Target())
 	return changed
 }
@@ -94,14 +104,23 @@ func addSidecar(pod *corev1.Pod, in injection) error {
 		return err
 	}
 
+	if in.Waking {
+		hastenProbes(pod, in.Settings.EarlyRelease)
+	}
 	sidecar := sidecarContainer(pod, in.Sidecar, describe(pod, in, proxies))
-	sidecar.Resources, sidecar.Ports = resources, movePorts(pod, proxies)
+	sidecar.Resources = resources
+	sidecar.LivenessProbe = livenessProbe(len(proxies) > 0)
+	var serving []*corev1.Container
 	for i := range pod.Spec.Containers {
-		addPreStop(pod, &pod.Spec.Containers[i], in.Sidecar.PreStopSeconds)
+		serving = append(serving, &pod.Spec.Containers[i])
 	}
 	if len(proxies) > 0 {
-		addPreStop(pod, &sidecar, in.Sidecar.PreStopSeconds)
+		sidecar.Ports = movePorts(pod, proxies)
+		serving = append(serving, &sidecar)
+	} else {
+		sidecar.Ports = sharedPort(pod)
 	}
+	addPreStop(pod, serving, in.Sidecar.PreStopSeconds)
 	// Last, because the kubelet starts containers in order and the app must not wait.
 	pod.Spec.Containers = append(pod.Spec.Containers, sidecar)
 	pod.Spec.Volumes = append(pod.Spec.Volumes, sidecarVolume())
@@ -137,15 +156,15 @@ func existingConfig(pod *corev1.Pod) *corev1.EnvVar {
 // obstacle says why the sidecar cannot run in the pod.
 func obstacle(pod *corev1.Pod, proxies int) error {
 	spec := &pod.Spec
-	switch arch := spec.NodeSelector[corev1.LabelArchStable]; {
+	switch {
 	case len(spec.Containers) == 0:
 		return errors.New("it has no container")
 	case spec.HostNetwork:
 		return errors.New("it uses the host's network, where its traffic cannot be told from the node's")
-	case spec.OS != nil && spec.OS.Name == corev1.Windows, spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows):
+	case spec.OS != nil && spec.OS.Name == corev1.Windows, !mayRunOn(spec, corev1.LabelOSStable, string(corev1.Linux)):
 		return errors.New("it runs on Windows, and the sidecar needs Linux")
-	case arch != "" && arch != "amd64" && arch != "arm64":
-		return fmt.Errorf("it runs on %s, and the sidecar is built for amd64 and arm64", arch)
+	case !mayRunOn(spec, corev1.LabelArchStable, "amd64", "arm64"):
+		return fmt.Errorf("it runs on %s, and the sidecar is built for amd64 and arm64", cmp.Or(spec.NodeSelector[corev1.LabelArchStable], "another architecture"))
 	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == volumeName }):
 		return fmt.Errorf("it has a volume named %s; rename that", volumeName)
 	}
@@ -155,13 +174,30 @@ func obstacle(pod *corev1.Pod, proxies int) error {
 			return fmt.Errorf("it has a container named %s; rename that", api.SidecarContainer)
 		}
 		for _, port := range container.Ports {
-			if isTCP(port.Protocol) && port.ContainerPort >= podconfig.PeerPort && port.ContainerPort <= last {
+			if isTCP(port.Protocol) && port.ContainerPort >= podconfig.LivePort && port.ContainerPort <= last {
 				return fmt.Errorf("its container %s uses port %d, and the sidecar needs %d to %d; move that port",
-					container.Name, port.ContainerPort, podconfig.PeerPort, last)
+					container.Name, port.ContainerPort, podconfig.LivePort, last)
 			}
 		}
 	}
 	return nil
+}
+
+// mayRunOn reports whether the pod's selector and affinity admit a node whose label has one of the values.
+func mayRunOn(spec *corev1.PodSpec, label string, values ...string) bool {
+	terms := []corev1.NodeSelectorTerm{{}}
+	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		terms = a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	}
+	keys := []string{label, "beta." + label}
+	return slices.ContainsFunc(values, func(value string) bool {
+		excludes := func(r corev1.NodeSelectorRequirement) bool {
+			listed := slices.Contains(r.Values, value)
+			return slices.Contains(keys, r.Key) && (r.Operator == corev1.NodeSelectorOpIn && !listed || r.Operator == corev1.NodeSelectorOpNotIn && listed)
+		}
+		selected := !slices.ContainsFunc(keys, func(key string) bool { return cmp.Or(spec.NodeSelector[key], value) != value })
+		return selected && slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool { return !slices.ContainsFunc(term.MatchExpressions, excludes) })
+	})
 }
 
 func isTCP(protocol corev1.Protocol) bool { return protocol == "" || protocol == corev1.ProtocolTCP }
@@ -183,17 +219,36 @@ func annotate(pod *corev1.Pod, in injection) {
 	}
 }
 
-// addPreStop leaves the app at least a second of its grace period.
-func addPreStop(pod *corev1.Pod, container *corev1.Container, seconds int64) {
-	if grace := pod.Spec.TerminationGracePeriodSeconds; seconds == 0 || grace != nil && *grace <= seconds {
+// addPreStop gives a sleep to the containers that have no such hook, and lengthens the grace period by as much, so that the app
+// keeps all of its time to stop. A pod that asks to go within those seconds gets none.
+func addPreStop(pod *corev1.Pod, containers []*corev1.Container, seconds int64) {
+	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	if seconds == 0 || grace <= seconds {
 		return
 	}
-	if container.Lifecycle == nil {
-		container.Lifecycle = &corev1.Lifecycle{}
+	for _, container := range containers {
+		container.Lifecycle = cmp.Or(container.Lifecycle, &corev1.Lifecycle{})
+		if container.Lifecycle.PreStop == nil {
+			container.Lifecycle.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
+			pod.Spec.TerminationGracePeriodSeconds = new(grace + seconds)
+		}
 	}
-	if container.Lifecycle.PreStop == nil {
-		container.Lifecycle.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
+}
+
+// sharedPort repeats one of the app's ports. Prometheus makes a target on port 80 of a container that declares none, and
+// merges this one with the app's. A pod that names the port to scrape has all its targets merged anyway.
+func sharedPort(pod *corev1.Pod) []corev1.ContainerPort {
+	if pod.Annotations["prometheus.io/port"] != "" {
+		return nil
 	}
+	for _, container := range pod.Spec.Containers {
+		for _, port := range container.Ports {
+			if isTCP(port.Protocol) {
+				return []corev1.ContainerPort{{ContainerPort: port.ContainerPort, Protocol: corev1.ProtocolTCP}}
+			}
+		}
+	}
+	return nil
 }
 
 func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Container {
@@ -223,6 +278,7 @@ func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Cont
 			fromField(podconfig.EnvNamespace, "metadata.namespace"),
 			fromField(podconfig.EnvPodIPs, "status.podIPs"),
 			fromField(podconfig.EnvHostIPs, "status.hostIPs"),
+			{Name: podconfig.EnvMemoryLimit, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}}},
 		},
 		ReadinessProbe: &corev1.Probe{
 			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(podconfig.ReadyPort)}},

@@ -17,12 +17,14 @@ import (
 
 const (
 	configMapName = "lull"
+	leaderLease   = "lull-controller"
 	// longestChain ends the walk up a cycle of owners.
 	longestChain = 6
 )
 
 var (
 	namespaceKind             = corev1.SchemeGroupVersion.WithKind("Namespace")
+	podKind                   = corev1.SchemeGroupVersion.WithKind("Pod")
 	replicaSetKind            = appsv1.SchemeGroupVersion.WithKind("ReplicaSet")
 	replicationControllerKind = corev1.SchemeGroupVersion.WithKind("ReplicationController")
 )

@@ -3,11 +3,13 @@ package webhook
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -28,6 +30,7 @@ func init() {
 type injector struct {
 	config Config
 	lookup lookup
+	trials *trials
 }
 
 // Handle admits the pod whatever happens: one without the sidecar only keeps its workload awake.
@@ -53,24 +56,32 @@ func (h injector) patch(ctx context.Context, request admission.Request) (respons
 		return admission.Allowed(""), "unmanaged", err
 	}
 	changed := inject(pod, in)
-
-	// Both sides go through the same struct, so the patch leaves alone the fields that it does not know.
-	before, err := json.Marshal(pod)
-	if err != nil {
-		return response, "", fmt.Errorf("encode the pod: %w", err)
+	if len(changed.Spec.Containers) > len(pod.Spec.Containers) {
+		if refusal := h.trials.refusal(ctx, request.Namespace, pod, changed); refusal != nil {
+			changed = skip(pod, in, refusal)
+		}
 	}
-	after, err := json.Marshal(changed)
-	if err != nil {
-		return response, "", fmt.Errorf("encode the injected pod: %w", err)
-	}
-	response = admission.PatchResponseFromRaw(before, after)
-	if !response.Allowed {
-		return response, "", fmt.Errorf("compute the patch: %s", response.Result.Message)
+	if response, err = patchBetween(pod, changed); err != nil {
+		return response, "", err
 	}
 	if changed.Annotations[api.Skipped] != "" {
 		return response, "skipped", nil
 	}
 	return response, "injected", nil
+}
+
+// patchBetween puts both sides through the same struct, so the patch leaves alone the fields that it does not know.
+func patchBetween[T client.Object](object, changed T) (admission.Response, error) {
+	before, beforeErr := json.Marshal(object)
+	after, afterErr := json.Marshal(changed)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return admission.Response{}, fmt.Errorf("encode the object: %w", err)
+	}
+	response := admission.PatchResponseFromRaw(before, after)
+	if !response.Allowed {
+		return response, fmt.Errorf("compute the patch: %s", response.Result.Message)
+	}
+	return response, nil
 }
 
 func (h injector) gather(ctx context.Context, namespaceName string, pod *corev1.Pod) (in injection, managed bool, err error) {
@@ -83,6 +94,7 @@ func (h injector) gather(ctx context.Context, namespaceName string, pod *corev1.
 		return in, false, err
 	}
 	in = injection{Sidecar: h.config.Sidecar, NEGs: h.config.NEGs, Target: target}
+	in.Waking = workload.Annotations[api.IdledAt] != "" || workload.Annotations[api.WokenAt] != ""
 	// A bad setting is the controller's to report. The pod gets its sidecar, so that a fix needs no restart.
 	in.Settings, _ = settings.Resolve(h.config.Defaults, namespace.Annotations, workload.Annotations)
 	err = h.lookup.surroundings(ctx, &in, h.config.Namespace)

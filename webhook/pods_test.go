@@ -16,6 +16,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -75,6 +76,7 @@ func shop(annotations map[string]string, more ...client.Object) injector {
 	live := append(more, &appsv1.ReplicaSet{ObjectMeta: named("web-abc", "rs", ownedBy("apps/v1", "Deployment", "web", "deployment"))})
 	return injector{
 		config: Config{Namespace: "lull-system", Sidecar: testSidecar, NEGs: true, Log: zap.NewNop()},
+		trials: newTrials(fake.NewClientBuilder().Build()),
 		lookup: lookup{cached: fake.NewClientBuilder().WithObjects(cached...).Build(), live: fake.NewClientBuilder().WithObjects(live...).Build()},
 	}
 }
@@ -176,11 +178,76 @@ func TestOptedOutWorkloadIsLeftAlone(t *testing.T) {
 	}
 }
 
+func requiring(expression string) *corev1.Affinity {
+	return new(fromYAML[corev1.Affinity]("{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [" + expression + "]}]}}}"))
+}
+
+func TestAPodThatAdmissionRefusesForItsSidecarGoesWithout(t *testing.T) {
+	for name, c := range map[string]struct {
+		mostContainers int
+		want           []int
+	}{
+		"the sidecar is refused":    {1, []int{2, 1, 1}},
+		"the pod is refused anyway": {0, []int{2, 2, 2}},
+		"nothing is refused":        {2, []int{2, 2, 2}},
+	} {
+		h := shop(nil)
+		h.trials = newTrials(fake.NewClientBuilder().WithInterceptorFuncs(interceptor.Funcs{
+			Create: func(_ context.Context, _ client.WithWatch, pod client.Object, options ...client.CreateOption) error {
+				if len(new(client.CreateOptions).ApplyOptions(options).DryRun) == 0 {
+					t.Error("a trial is no dry run")
+				}
+				if len(pod.(*corev1.Pod).Spec.Containers) > c.mostContainers {
+					return apierrors.NewForbidden(corev1.Resource("pods"), "", errors.New("by the policy"))
+				}
+				return nil
+			},
+		}).Build())
+		for attempt, want := range c.want {
+			pod := admitEdited(t, h, func(*corev1.Pod) {})
+			if len(pod.Spec.Containers) != want || strings.Contains(pod.Annotations[api.Skipped], "by the policy") != (want == 1) {
+				t.Errorf("%s: attempt %d has %d containers, and is skipped for %q", name, attempt, len(pod.Spec.Containers), pod.Annotations[api.Skipped])
+			}
+		}
+	}
+}
+
+func TestProbesOfAWakesPod(t *testing.T) {
+	// Each want is the readiness probe's delay, and then the startup probe's delay, period and failures.
+	for _, c := range []struct {
+		state, release string
+		want           [4]int32
+	}{
+		{"", "eager", [4]int32{5, 20, 10, 6}},
+		{api.IdledAt, "off", [4]int32{5, 20, 10, 6}},
+		{api.IdledAt, "probes", [4]int32{5, 20, 1, 60}},
+		{api.WokenAt, "eager", [4]int32{0, 0, 1, 80}},
+	} {
+		pod := admitEdited(t, shop(map[string]string{c.state: "now", "lull.dev/early-release": c.release}), func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].ReadinessProbe = new(fromYAML[corev1.Probe]("{exec: {command: [check]}, initialDelaySeconds: 5}"))
+			pod.Spec.Containers[0].StartupProbe = new(fromYAML[corev1.Probe]("{exec: {command: [check]}, initialDelaySeconds: 20, periodSeconds: 10, failureThreshold: 6}"))
+		})
+		readiness, startup := pod.Spec.Containers[0].ReadinessProbe, pod.Spec.Containers[0].StartupProbe
+		if got := [4]int32{readiness.InitialDelaySeconds, startup.InitialDelaySeconds, startup.PeriodSeconds, startup.FailureThreshold}; got != c.want {
+			t.Errorf("with %q and %s: got %v, want %v", c.state, c.release, got, c.want)
+		}
+	}
+}
+
 func TestSkippedPodsSayWhy(t *testing.T) {
 	for word, edit := range map[string]func(*corev1.Pod){
-		"host's network":  func(p *corev1.Pod) { p.Spec.HostNetwork = true },
-		"Windows":         func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} },
-		"needs Linux":     func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "windows"} },
+		"host's network": func(p *corev1.Pod) { p.Spec.HostNetwork = true },
+		"Windows":        func(p *corev1.Pod) { p.Spec.OS = &corev1.PodOS{Name: corev1.Windows} },
+		"needs Linux":    func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "windows"} },
+		"runs on Windows": func(p *corev1.Pod) {
+			p.Spec.Affinity = requiring("{key: kubernetes.io/os, operator: In, values: [windows]}")
+		},
+		"on Windows, and": func(p *corev1.Pod) {
+			p.Spec.Affinity = requiring("{key: kubernetes.io/os, operator: NotIn, values: [linux]}")
+		},
+		"another arch": func(p *corev1.Pod) {
+			p.Spec.Affinity = requiring("{key: kubernetes.io/arch, operator: In, values: [ppc64le]}")
+		},
 		"s390x":           func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{corev1.LabelArchStable: "s390x"} },
 		"volume named":    func(p *corev1.Pod) { p.Spec.Volumes = []corev1.Volume{{Name: "lull"}} },
 		"container named": func(p *corev1.Pod) { p.Spec.InitContainers = []corev1.Container{{Name: "lull"}} },

@@ -62,6 +62,15 @@ func (d dimension) app(pod *corev1.Pod) (sum share, limited bool) {
 	return sum, limited
 }
 
+// bestEffort reports whether the pod asks for no CPU and no memory at all.
+func bestEffort(pod *corev1.Pod) bool {
+	asks := func(r corev1.ResourceRequirements) bool {
+		return cpu.of(r.Requests)+cpu.of(r.Limits)+memory.of(r.Requests)+memory.of(r.Limits) > 0
+	}
+	return (pod.Spec.Resources == nil || !asks(*pod.Spec.Resources)) &&
+		!slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool { return asks(c.Resources) })
+}
+
 func guaranteed(pod *corev1.Pod) bool {
 	return !slices.ContainsFunc([]dimension{cpu, memory}, func(d dimension) bool {
 		sum, limited := d.app(pod)
@@ -74,6 +83,11 @@ func guaranteed(pod *corev1.Pod) bool {
 func fitResources(wanted corev1.ResourceRequirements, pod *corev1.Pod, ranges []corev1.LimitRange, quotas []corev1.ResourceQuota) (corev1.ResourceRequirements, error) {
 	fitted := *wanted.DeepCopy()
 	for _, d := range []dimension{cpu, memory} {
+		if bestEffort(pod) { // any amount would change the pod's QoS class, and so the quotas that it falls under
+			d.set(&fitted.Requests, 0)
+			d.set(&fitted.Limits, 0)
+			continue
+		}
 		app, limited := d.app(pod)
 		b := bounds{ceiling: share{math.MaxInt64, math.MaxInt64}}
 		b.addLimitRanges(d, app, ranges)

@@ -15,7 +15,8 @@ func TestFitResources(t *testing.T) {
 		// want is the CPU request and limit, then those of memory; or part of the error.
 		want string
 	}{
-		{name: "no CPU limit beside an app with none", app: "{}", want: "5m 0 16Mi 64Mi"},
+		{name: "no CPU limit beside an app with none", app: "{requests: {cpu: 1}}", want: "5m 0 16Mi 64Mi"},
+		{name: "BestEffort stays so", app: "{}", want: "0 0 0 0"},
 		{name: "a CPU limit beside an app with one", app: burstable, want: "5m 200m 16Mi 64Mi"},
 		{name: "Guaranteed stays so", app: "{requests: {cpu: 1, memory: 1Gi}, limits: {cpu: 1, memory: 1Gi}}", want: "50m 50m 64Mi 64Mi"},
 		{name: "container minimum", app: burstable, limits: "{type: Container, min: {cpu: 50m, memory: 100Mi}}", want: "50m 200m 100Mi 100Mi"},

@@ -87,9 +87,11 @@ func Run(ctx context.Context, cluster *rest.Config, config Config) error {
 
 	var draining atomic.Bool
 	reader := lookup{cached: mgr.GetCache(), live: mgr.GetAPIReader(), extra: config.ExtraKinds}
-	server.Register("/inject", serve(injector{config, reader}, &draining))
+	server.Register("/inject", serve(injector{config, reader, newTrials(mgr.GetClient())}, &draining))
+	server.Register("/deploy", serve(deploys{config, reader}, &draining))
+	server.Register("/session", serve(sessions{reader, mgr.GetClient(), config.Log}, &draining))
 	server.Register("/warn", serve(warner{config, reader}, &draining))
-	server.Register("/stand-in", serve(standIns{reader, mgr.GetClient(), config.Log}, &draining))
+	server.Register("/stand-in", serve(standIns{reader, mgr.GetClient(), config.Log, config.Namespace}, &draining))
 
 	// The manager starts the keeper once the caches are full, so its check stands for them too.
 	watch := func(kind client.ObjectList) manager.RunnableFunc {

@@ -4,12 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -23,6 +26,8 @@ type standIns struct {
 	lookup lookup
 	writer client.Writer
 	log    *zap.Logger
+	// namespace is Lull's own.
+	namespace string
 }
 
 // Handle admits the deletion whatever happens.
@@ -63,6 +68,9 @@ func (h standIns) cover(ctx context.Context, request admission.Request) (covered
 	if service.UID != owner.UID || service.DeletionTimestamp != nil {
 		return false, nil
 	}
+	if leads, err := h.controllerLeads(ctx); !leads {
+		return false, err
+	}
 	metav1.SetMetaDataAnnotation(&slice.ObjectMeta, api.StandsInFor, string(slice.UID))
 	slice.ObjectMeta = metav1.ObjectMeta{
 		Namespace: slice.Namespace, Name: slice.Name + "-stand-in",
@@ -73,4 +81,16 @@ func (h standIns) cover(ctx context.Context, request admission.Request) (covered
 		return false, nil
 	}
 	return true, client.IgnoreAlreadyExists(err)
+}
+
+// controllerLeads reports whether there is a controller to remove the stand-in. Without one it would stay, and lead nowhere.
+func (h standIns) controllerLeads(ctx context.Context) (bool, error) {
+	var lease coordinationv1.Lease
+	if err := h.lookup.live.Get(ctx, client.ObjectKey{Namespace: h.namespace, Name: leaderLease}, &lease); err != nil {
+		return false, client.IgnoreNotFound(err)
+	}
+	spec := &lease.Spec
+	// Twice the duration allows for the next leader's election, and for another node's clock.
+	limit := 2 * time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
+	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && time.Since(spec.RenewTime.Time) < limit, nil
 }

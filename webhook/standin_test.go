@@ -3,12 +3,15 @@ package webhook
 import (
 	"encoding/json"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/zap"
 	admissionv1 "k8s.io/api/admission/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
@@ -20,11 +23,12 @@ import (
 func TestStandInCopiesOnlyWhatTheAPIServerHas(t *testing.T) {
 	type slice = discoveryv1.EndpointSlice
 	for name, c := range map[string]struct {
-		change       func(*slice)
-		dryRun, want bool
+		change                   func(*slice)
+		dryRun, leaderless, want bool
 	}{
 		"the activator's slice":     {change: func(*slice) {}, want: true},
 		"a dry run":                 {change: func(*slice) {}, dryRun: true},
+		"no controller runs":        {change: func(*slice) {}, leaderless: true},
 		"someone else's slice":      {change: func(s *slice) { s.Labels[discoveryv1.LabelManagedBy] = "other" }},
 		"a stand-in":                {change: func(s *slice) { s.Annotations = map[string]string{api.StandsInFor: "earlier"} }},
 		"its Service is gone":       {change: func(s *slice) { s.OwnerReferences[0].Name = "gone" }},
@@ -35,11 +39,17 @@ func TestStandInCopiesOnlyWhatTheAPIServerHas(t *testing.T) {
 			stored.Labels = map[string]string{discoveryv1.LabelManagedBy: api.ManagedByActivator, discoveryv1.LabelServiceName: "web"}
 			stored.Endpoints = []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}}}
 			c.change(stored)
-			cluster := fake.NewClientBuilder().WithObjects(stored, &corev1.Service{ObjectMeta: named("web", "service", nil)}).Build()
+			lease := &coordinationv1.Lease{ObjectMeta: named(leaderLease, "", nil), Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: new("a replica"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+			}}
+			if c.leaderless {
+				lease.Spec.RenewTime = &metav1.MicroTime{Time: time.Now().Add(-24 * time.Hour)}
+			}
+			cluster := fake.NewClientBuilder().WithObjects(stored, lease, &corev1.Service{ObjectMeta: named("web", "service", nil)}).Build()
 			claimed := stored.DeepCopy()
 			claimed.Labels[discoveryv1.LabelManagedBy], claimed.Endpoints[0].Addresses[0] = api.ManagedByActivator, "10.6.6.6"
 
-			handler := standIns{lookup{cached: cluster, live: cluster}, cluster, zap.NewNop()}
+			handler := standIns{lookup{cached: cluster, live: cluster}, cluster, zap.NewNop(), "shop"}
 			for range 2 {
 				if response := handler.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
 					Namespace: "shop", DryRun: &c.dryRun, OldObject: runtime.RawExtension{Raw: must(json.Marshal(claimed))},

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"lull.dev/lull/api"
@@ -31,6 +33,9 @@ type configured struct {
 }
 
 func (h warner) Handle(ctx context.Context, request admission.Request) admission.Response {
+	if request.SubResource == "scale" {
+		return admission.Allowed("").WithWarnings(h.zeroWarnings(ctx, request)...)
+	}
 	var object configured
 	// A custom kind may have another shape under spec. The metadata is decoded all the same.
 	_ = json.Unmarshal(request.Object.Raw, &object)
@@ -42,6 +47,28 @@ func (h warner) Handle(ctx context.Context, request admission.Request) admission
 		namespace = &found.ObjectMeta
 	}
 	return admission.Allowed("").WithWarnings(workloadWarnings(h.config, namespace, object)...)
+}
+
+// zeroWarnings is for a scale to zero. On a sleeper that changes nothing, so Lull could never tell that it was meant.
+func (h warner) zeroWarnings(ctx context.Context, request admission.Request) []string {
+	for _, kind := range h.config.ExtraKinds.All() {
+		if kind.Group != request.Resource.Group || kind.Resource != request.Resource.Resource {
+			continue
+		}
+		workload := metadataOf(kind.GroupVersionKind)
+		if h.lookup.live.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: request.Name}, workload) != nil || workload.Annotations[api.IdledAt] == "" {
+			return nil
+		}
+		var inherited map[string]string
+		if namespace, err := h.lookup.namespace(ctx, request.Namespace); err == nil {
+			inherited = namespace.Annotations
+		}
+		if resolved, _ := settings.Resolve(h.config.Defaults, inherited, workload.Annotations); !resolved.Stopped {
+			return []string{fmt.Sprintf("Lull has put it to sleep, so the next connection still wakes it. To keep it at zero, set %sstopped=true, "+
+				"or run: kubectl lull stop %s/%s -n %s", api.Prefix, strings.ToLower(kind.Kind), request.Name, request.Namespace)}
+		}
+	}
+	return nil
 }
 
 func namespaceWarnings(config Config, namespace metav1.ObjectMeta) []string {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,10 +25,11 @@ type window struct {
 const clockPattern = `(\d{1,2})(?:[:.](\d{2}))?(am|pm)?`
 
 var (
-	hours       = regexp.MustCompile(`^` + clockPattern + `-` + clockPattern + `$`)
-	rangeDash   = regexp.MustCompile(`(?i)\s*[–—]\s*|\s+-\s*|-\s+|\s+to\s+`)
-	meridiem    = regexp.MustCompile(`(?i)(\d)\s+([ap]m)\b`)
-	errSchedule = errors.New(`write days, hours and a time zone, such as "Mon-Fri 08:00-19:00 Europe/Berlin"`)
+	hours        = regexp.MustCompile(`^` + clockPattern + `-` + clockPattern + `$`)
+	rangeDash    = regexp.MustCompile(`(?i)\s*[–—]\s*|\s+-\s*|-\s+|\s+to\s+`)
+	meridiem     = regexp.MustCompile(`(?i)(\d)\s+([ap]m)\b`)
+	errAmbiguous = errors.New("could mean two things")
+	errSchedule  = errors.New(`write days, hours and a time zone, such as "Mon-Fri 08:00-19:00 Europe/Berlin"`)
 )
 
 // ParseSchedule reads windows such as "Mon-Fri 08:00-19:00 Europe/Berlin, Sat 10:00-14:00". Days default to
@@ -39,8 +41,14 @@ func ParseSchedule(text string) (Schedule, error) {
 	text = meridiem.ReplaceAllString(rangeDash.ReplaceAllString(text, "-"), "$1$2")
 	var p scheduleParser
 	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return r == ';' || r == '\n' }) {
-		for _, word := range items(line, anySeparator) {
-			if err := p.read(word); err != nil {
+		words, err := daysFirst(line)
+		if err != nil {
+			return nil, err
+		}
+		for _, word := range words {
+			if err := p.read(word); errors.Is(err, errAmbiguous) {
+				return nil, err
+			} else if err != nil {
 				return nil, fmt.Errorf("%w: %w", err, errSchedule)
 			}
 		}
@@ -54,6 +62,77 @@ func ParseSchedule(text string) (Schedule, error) {
 	}
 	p.fillZone()
 	return p.windows, nil
+}
+
+// The kinds of word, in the order in which the parser takes those of one window.
+const (
+	dayWord = iota
+	hoursWord
+	zoneWord
+)
+
+func kindOf(word string) int {
+	word = strings.ToLower(word)
+	if _, isDays := parseDays(word); isDays {
+		return dayWord
+	}
+	if hours.MatchString(word) {
+		return hoursWord
+	}
+	return zoneWord
+}
+
+// daysFirst returns a line's words. Where the line gives hours before their days, it moves the days to the front.
+func daysFirst(line string) ([]string, error) {
+	words := items(line, anySeparator)
+	var runs []int
+	for _, word := range words {
+		if kind := kindOf(word); kind != zoneWord {
+			runs = slices.Compact(append(runs, kind))
+		}
+	}
+	if len(runs) < 2 || runs[0] == dayWord {
+		return words, nil
+	}
+	if runs[len(runs)-1] == hoursWord {
+		// A comma can show that the first hours stand alone, and so hold on every day.
+		firstDay := words[slices.IndexFunc(words, func(word string) bool { return kindOf(word) == dayWord })]
+		if before, _, _ := strings.Cut(line, firstDay); strings.HasSuffix(strings.TrimSpace(before), ",") {
+			return words, nil
+		}
+		return nil, fmt.Errorf("%.40q %w, as it may go with the hours before it or after it: put a semicolon between the windows", firstDay, errAmbiguous)
+	}
+	var ordered, window []string
+	endWindow := func() {
+		slices.SortStableFunc(window, func(a, b string) int { return kindOf(a) - kindOf(b) })
+		ordered = append(ordered, window...)
+		window = nil
+	}
+	for _, word := range words {
+		if kindOf(word) == hoursWord && slices.ContainsFunc(window, func(earlier string) bool { return kindOf(earlier) == dayWord }) {
+			endWindow()
+		}
+		window = append(window, word)
+	}
+	endWindow()
+	return ordered, nil
+}
+
+// otherReading gives the range that a person who thinks in twelve hours would mean by 9-5 or 1-5pm.
+func otherReading(match []string, start, end int) (string, bool) {
+	const noon = 12 * 60
+	mayBePM := func(clock []string, at int) bool { return clock[2] == "" && clock[0][0] != '0' && at < noon }
+	switch {
+	case mayBePM(match[4:7], end) && end < start && start < noon+60:
+		return clockRange(start, end+noon), true
+	case mayBePM(match[1:4], start) && match[6] == "pm" && start+noon < end:
+		return clockRange(start+noon, end), true
+	}
+	return "", false
+}
+
+func clockRange(start, end int) string {
+	return fmt.Sprintf("%02d:%02d-%02d:%02d", start/60, start%60, end/60, end%60)
 }
 
 type scheduleParser struct {
@@ -71,6 +150,9 @@ func (p *scheduleParser) read(word string) error {
 		end, endOK := minutes(match[4:7])
 		if !startOK || !endOK || start == end || start == 24*60 {
 			return fmt.Errorf("%q is not a range of hours", word)
+		}
+		if other, unclear := otherReading(match, start, end); unclear {
+			return fmt.Errorf("%q %w: write %s or %s", word, errAmbiguous, other, clockRange(start, end))
 		}
 		if p.days == [7]bool{} {
 			p.days, _ = parseDays("daily")

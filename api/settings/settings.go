@@ -26,6 +26,34 @@ const (
 	HTTPMeter   Meter  = "http"
 )
 
+// EarlyRelease says how soon in a wake the held connections go to a pod.
+type EarlyRelease string
+
+// The values of the setting early-release.
+const (
+	// ReleaseOnProbes releases them when the pod's own probes pass.
+	ReleaseOnProbes EarlyRelease = "probes"
+	// ReleaseEagerly also skips the probes' initialDelaySeconds.
+	ReleaseEagerly EarlyRelease = "eager"
+	// ReleaseWhenReady leaves the pace to the kubelet.
+	ReleaseWhenReady EarlyRelease = "off"
+)
+
+// Volumes says whether a sleep may delete the claims of ephemeral volumes.
+type Volumes string
+
+// The values of the setting volumes.
+const (
+	KeepVolumes    Volumes = "keep"
+	DiscardVolumes Volumes = "discard"
+)
+
+// BusyCheck is where the app answers 200 while it is at work. It has a Port or a PortName, or is the zero value.
+type BusyCheck struct {
+	Port           uint16
+	PortName, Path string
+}
+
 // MinIdleAfter is the shortest quiet time that can be set.
 const MinIdleAfter = 5 * time.Second
 
@@ -36,7 +64,17 @@ type Settings struct {
 	WakeTimeout time.Duration
 	DryRun      bool
 
-	IgnorePorts      []uint16
+	EarlyRelease EarlyRelease
+	// SessionHold is how long an interactive exec or attach keeps the workload awake.
+	SessionHold  time.Duration
+	Stopped      bool
+	WakeOnDeploy bool
+	BusyCheck    BusyCheck
+	Volumes      Volumes
+
+	IgnorePorts []uint16
+	// IgnoreUDPPorts were written as 53/udp, which leaves the TCP port of that number alone.
+	IgnoreUDPPorts   []uint16
 	IgnorePortNames  []string
 	IgnoreCIDRs      []netip.Prefix
 	IgnoreNamespaces []string
@@ -150,6 +188,15 @@ func Resolve(chart Defaults, namespace, workload map[string]string) (Settings, [
 	return s, problems
 }
 
+// WakeScale is the number of replicas with which a workload wakes, if it had so many when it fell asleep.
+func (s *Settings) WakeScale(previous int32) int32 {
+	replicas := max(previous, s.MinScale)
+	if s.MaxScale > 0 {
+		replicas = min(replicas, s.MaxScale)
+	}
+	return replicas
+}
+
 // Names lists every setting.
 func Names() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(parsers)), func(name string) bool { return name == "enabled" })
@@ -158,6 +205,7 @@ func Names() []string {
 func builtIn() Settings {
 	return Settings{
 		IdleAfter: 15 * time.Minute, WakeTimeout: 5 * time.Minute,
+		EarlyRelease: ReleaseOnProbes, SessionHold: time.Hour, WakeOnDeploy: true, Volumes: KeepVolumes,
 		IgnorePaths: knownPaths, IgnoreAgents: knownAgents,
 		MinScale: 1, Metric: Concurrency, Meter: SocketMeter,
 		Given: map[string]string{},

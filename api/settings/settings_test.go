@@ -36,6 +36,17 @@ func TestUsualSpellingsMeanTheSame(t *testing.T) {
 		}, []string{"10.0.0.0/8,fd00::1,monitoring", "10.1.2.3/8 FD00::1/128 ns/monitoring"}},
 		{"depends-on", func(s *Settings) { s.DependsOn = []Dependency{{"statefulset", "db"}, {"", "cache"}} },
 			[]string{"sts/db,cache", "StatefulSet/db cache", "statefulsets.apps/db\r\ncache"}},
+		{"ignore-ports", func(s *Settings) { s.IgnoreUDPPorts = []uint16{53} }, []string{"53/udp", "53/UDP"}},
+		{"ignore-from", func(s *Settings) {
+			s.IgnoreCIDRs = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
+		}, []string{"localhost", "127.0.0.0/8 ::1"}},
+		{"ignore-agents", func(s *Settings) { s.IgnoreAgents = []string{"uptime monitor 1.0"} }, []string{"Uptime Monitor 1.0, none", "none\nUptime Monitor 1.0"}},
+		{"ignore-agents", func(s *Settings) { s.IgnoreAgents = []string{"pingdom", "curl"} }, []string{"none Pingdom curl", "none,Pingdom,curl"}},
+		{"early-release", func(s *Settings) { s.EarlyRelease = ReleaseWhenReady }, []string{"off", "OFF", "false"}},
+		{"session-hold", func(s *Settings) { s.SessionHold = 0 }, []string{"0s", "0", "off", "none"}},
+		{"busy-check", func(s *Settings) { s.BusyCheck = BusyCheck{Port: 8080, Path: "/Jobs?busy"} },
+			[]string{"8080/Jobs?busy", " :8080/Jobs?busy\n", "http://localhost:8080/Jobs?busy"}},
+		{"busy-check", func(s *Settings) { s.BusyCheck = BusyCheck{PortName: "http", Path: "/"} }, []string{"http/", "HTTP/"}},
 		{"metric", func(s *Settings) { s.Metric, s.Target = RPS, 200 }, []string{"rps", " RPS"}},
 		{"awake-until", func(s *Settings) { s.AwakeUntil = time.Date(2030, 1, 31, 18, 0, 0, 0, time.UTC) },
 			[]string{"2030-01-31T18:00:00Z", "2030-01-31 18:00 UTC", "2030-01-31t18:00z"}},
@@ -57,6 +68,10 @@ func TestBadValuesNameTheirFixAndChangeNothing(t *testing.T) {
 		{"idle-after", "1,5h", "with a unit"}, {"idle-after", "99999999999w", "with a unit"}, {"idle-afer", "5m", "did you mean lull.dev/idle-after"},
 		{"dry-run", "maybe", `"true" or "false"`}, {"ignore-ports", "80,70000", "70000"}, {"ignore-from", "10.0.0.0/33", "CIDRs"},
 		{"min-scale", "0", "idle-after decides"}, {"target", "NaN", "at least 0.01"}, {"meter", "envoy", "socket or http"},
+		{"ignore-agents", "Uptime Monitor 1.0", `"Uptime Monitor 1.0,"`}, {"ignore-agents", "Acme HTTP checker", "end it with a comma"},
+		{"ignore-agents", "Mozilla/5.0", "matches ordinary clients"}, {"early-release", "true", "probes, eager or off"}, {"volumes", "delete", "keep or discard"},
+		{"busy-check", "/busy", "8080/busy"}, {"busy-check", "8080", "8080/busy"}, {"busy-check", "localhost/busy", "8080/busy"},
+		{"busy-check", "other.example:80/busy", "8080/busy"}, {"session-hold", "60", "with a unit"},
 		{"keep-awake", "true", "idle-after: never"}, {"ignore-paths", "healthz", "begin it with /"},
 		{"awake-until", "2030-01-31 18:00", "with its zone"}, {"awake-during", "Mon-Fri 8-19 Berlin", "IANA"}, {"neg", "{}", "on a Service"},
 	} {

@@ -21,6 +21,12 @@ var parsers = map[string]func(*Settings, string) error{
 	"idle-after":         parseIdleAfter,
 	"wake-timeout":       func(s *Settings, v string) error { return setDuration(&s.WakeTimeout, v, time.Second) },
 	"dry-run":            func(s *Settings, v string) error { return setBool(&s.DryRun, v) },
+	"stopped":            func(s *Settings, v string) error { return setBool(&s.Stopped, v) },
+	"wake-on-deploy":     func(s *Settings, v string) error { return setBool(&s.WakeOnDeploy, v) },
+	"early-release":      parseEarlyRelease,
+	"session-hold":       parseSessionHold,
+	"busy-check":         parseBusyCheck,
+	"volumes":            func(s *Settings, v string) error { return setChoice(&s.Volumes, v, KeepVolumes, DiscardVolumes) },
 	"waiting-page":       func(s *Settings, v string) error { return setBool(&s.WaitingPage, v) },
 	"neg-readiness-gate": func(s *Settings, v string) error { return setBool(&s.NEGReadinessGate, v) },
 	"ignore-ports":       each(addPort),
@@ -45,6 +51,7 @@ var parsers = map[string]func(*Settings, string) error{
 var (
 	dnsName      = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`)
 	dnsLabel     = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
+	busyCheck    = regexp.MustCompile(`^(?i:http://)?(?:(?i:localhost|127\.0\.0\.1)?:)?([-a-zA-Z0-9]{1,15})(/[!-~]{0,200})$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-z]+)[\s,]*`)
 )
 
@@ -103,6 +110,40 @@ func parseIdleAfter(s *Settings, value string) error {
 		return fmt.Errorf("%w, or never", err)
 	}
 	return nil
+}
+
+func parseEarlyRelease(s *Settings, value string) error {
+	s.EarlyRelease = EarlyRelease(strings.ToLower(value))
+	// YAML reads a bare off as false.
+	if on, isBool := api.ParseBool(value); isBool && !on {
+		s.EarlyRelease = ReleaseWhenReady
+	}
+	if !slices.Contains([]EarlyRelease{ReleaseOnProbes, ReleaseEagerly, ReleaseWhenReady}, s.EarlyRelease) {
+		return errors.New("use probes, eager or off")
+	}
+	return nil
+}
+
+func parseSessionHold(s *Settings, value string) error {
+	if on, isBool := api.ParseBool(value); isBool && !on || isNone(value) {
+		s.SessionHold = 0
+		return nil
+	}
+	return setDuration(&s.SessionHold, value, 0)
+}
+
+func parseBusyCheck(s *Settings, value string) error {
+	if isNone(value) {
+		return nil
+	}
+	if match := busyCheck.FindStringSubmatch(value); match != nil && !strings.EqualFold(match[1], "localhost") {
+		number, name, ok := parsePort(strings.ToLower(match[1]))
+		if ok {
+			s.BusyCheck = BusyCheck{Port: number, PortName: name, Path: match[2]}
+			return nil
+		}
+	}
+	return errors.New("write a port's number or name, and then a path, such as 8080/busy")
 }
 
 func setDuration(to *time.Duration, value string, least time.Duration) (err error) {
@@ -193,21 +234,32 @@ func each(add func(*Settings, string) error) func(*Settings, string) error {
 	}
 }
 
+func parsePort(text string) (number uint16, name string, ok bool) {
+	if n, err := strconv.ParseUint(text, 10, 16); err == nil && n > 0 {
+		return uint16(n), "", true
+	}
+	return 0, text, dnsLabel.MatchString(text) && strings.ContainsFunc(text, unicode.IsLetter)
+}
+
 func addPort(s *Settings, item string) error {
-	item = strings.TrimPrefix(strings.TrimSuffix(strings.TrimSuffix(item, "/tcp"), "/udp"), ":")
-	if number, err := strconv.ParseUint(item, 10, 16); err == nil && number > 0 {
-		s.IgnorePorts = append(s.IgnorePorts, uint16(number))
-		return nil
+	item, udp := strings.CutSuffix(strings.TrimSuffix(item, "/tcp"), "/udp")
+	switch number, name, ok := parsePort(strings.TrimPrefix(item, ":")); {
+	case !ok:
+		return errors.New("is not a port: use numbers from 1 to 65535, or port names")
+	case name != "":
+		s.IgnorePortNames = append(s.IgnorePortNames, name)
+	case udp:
+		s.IgnoreUDPPorts = append(s.IgnoreUDPPorts, number)
+	default:
+		s.IgnorePorts = append(s.IgnorePorts, number)
 	}
-	if dnsLabel.MatchString(item) && strings.ContainsFunc(item, unicode.IsLetter) {
-		s.IgnorePortNames = append(s.IgnorePortNames, item)
-		return nil
-	}
-	return errors.New("is not a port: use numbers from 1 to 65535, or port names")
+	return nil
 }
 
 func addSource(s *Settings, item string) error {
-	if prefix, err := netip.ParsePrefix(item); err == nil {
+	if item == "localhost" {
+		s.IgnoreCIDRs = append(s.IgnoreCIDRs, netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"))
+	} else if prefix, err := netip.ParsePrefix(item); err == nil {
 		s.IgnoreCIDRs = append(s.IgnoreCIDRs, prefix.Masked())
 	} else if addr, err := netip.ParseAddr(item); err == nil && addr.Zone() == "" {
 		s.IgnoreCIDRs = append(s.IgnoreCIDRs, netip.PrefixFrom(addr, addr.BitLen()))
@@ -269,37 +321,4 @@ func NormalKind(kind string) string {
 		return "statefulset"
 	}
 	return kind
-}
-
-func parsePaths(s *Settings, value string) error {
-	given := items(value, anySeparator)
-	for _, path := range given {
-		if !isNone(path) && !strings.HasPrefix(path, "/") {
-			return fmt.Errorf("%.60q is not a path: begin it with /, and end it with * to match a prefix", path)
-		}
-	}
-	s.IgnorePaths = extend(knownPaths, given)
-	return nil
-}
-
-func parseAgents(s *Settings, value string) error {
-	separates := anySeparator
-	// Splitting a whole User-Agent at its spaces would leave "mozilla/5.0", which matches every browser.
-	if strings.ContainsAny(value, ",\n(") {
-		depth := 0
-		separates = func(r rune) bool {
-			depth += map[rune]int{'(': 1, ')': -1}[r]
-			return r == '\n' || r == ',' && depth <= 0
-		}
-	}
-	s.IgnoreAgents = extend(knownAgents, items(strings.ToLower(value), separates))
-	return nil
-}
-
-// extend adds to the known health checkers, unless the list says "none".
-func extend(known, given []string) []string {
-	if slices.ContainsFunc(given, isNone) {
-		return slices.DeleteFunc(given, isNone)
-	}
-	return slices.Concat(known, given)
 }

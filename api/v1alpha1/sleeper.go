@@ -112,6 +112,8 @@ type SleeperStatus struct {
 	// Settings are those that differ from the built-in defaults.
 	Settings map[string]string `json:"settings,omitempty"`
 	Savings  *Savings          `json:"savings,omitempty"`
+	// TemplateHash stands for the pod template of a sleeping workload, so that a new leader can tell a deploy.
+	TemplateHash string `json:"templateHash,omitempty"`
 	// Backoff is set after another tool has undone a sleep.
 	Backoff *Backoff `json:"backoff,omitempty"`
 

@@ -79,7 +79,7 @@ sidecar:
     requests: {cpu: 25m, memory: 32Mi}
     limits: {cpu: "1", memory: 256Mi}
   # The preStop sleep that is given to containers with no such hook, so that a pod which is scaled away
-  # outlives its place in the proxies. Raise it with routingGrace; 0 adds none.
+  # outlives its place in the proxies. The grace period grows by as much. Raise it with routingGrace; 0 adds none.
   preStopSeconds: 3
 
 controller:

@@ -26,5 +26,9 @@ func main() {
 		runtime.GOMAXPROCS(1)
 		debug.SetGCPercent(gcPercent)
 	}
+	if env.MemoryLimit > 0 {
+		// The rest is for the program itself, and the kernel's sockets.
+		debug.SetMemoryLimit(env.MemoryLimit / 3 * 2)
+	}
 	sidecar.New(env, plainlog.New()).Run(ctx)
 }

@@ -36,7 +36,11 @@ type Rules struct {
 	Ignored bool
 	// Drowsy says that the workloads are falling asleep. A pod cannot tell that a forwarded client is an
 	// ignored one, so forwarding it would call the sleep off.
-	Drowsy       bool
+	Drowsy bool
+	// Stopped says that all the workloads are, so nothing will come to wait for.
+	Stopped bool
+	// ScrapePort says that the port is named for metrics.
+	ScrapePort   bool
 	HealthChecks healthcheck.Rules
 	WakeTimeout  time.Duration
 	WaitingPage  bool
@@ -47,6 +51,9 @@ type Offer struct {
 	Backends []netip.AddrPort
 	// Asleep says that one of the workloads is at zero.
 	Asleep bool
+	// Awaited are the addresses of the pods that the connections wait for. Holding a connection from one of those
+	// could keep it from ever becoming ready.
+	Awaited []netip.Addr
 	// Expected is the number of pods that the autoscaler has asked for, and PerPod the load that each
 	// should take. Both are zero without autoscaling.
 	Expected, PerPod int

@@ -19,12 +19,14 @@ var (
 	refusedTimeout = refusal{"timeout", "The service did not wake in time."}
 	refusedFull    = refusal{"full", "Too many connections are waiting for the service to wake."}
 	refusedIgnored = refusal{"ignored", "The service is asleep, and is set not to wake for this client or port."}
+	refusedStopped = refusal{"stopped", "The service has been stopped."}
 )
 
 // The labels of refusals that get no answer.
 const (
 	refusedPolicy    = "network_policy"
 	refusedAbandoned = "abandoned"
+	refusedOwnPod    = "own_pod"
 )
 
 //go:embed waiting.html
@@ -41,6 +43,14 @@ func response(h head, status int, contentType, body string, headers ...string) [
 
 func answerHealthy(conn *net.TCPConn, h head) {
 	sayAndClose(conn, response(h, http.StatusOK, "text/plain", "ok\n"))
+}
+
+// answerScrape keeps the target up while there is no pod to scrape.
+func answerScrape(conn *net.TCPConn, h head, asleep bool) {
+	const metric = "lull_asleep"
+	body := fmt.Sprintf("# HELP %[1]s Lull has answered this scrape. 1 while the workload has no pod that serves.\n# TYPE %[1]s gauge\n%[1]s %d\n",
+		metric, map[bool]int{true: 1}[asleep])
+	sayAndClose(conn, response(h, http.StatusOK, "text/plain; version=0.0.4", body))
 }
 
 // answerWaiting is a 503, so that nothing takes the page for the app's own or keeps it.

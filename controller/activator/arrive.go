@@ -3,13 +3,13 @@ package activator
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"time"
 
 	"go.uber.org/zap"
 
-	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/wake"
 )
 
@@ -51,8 +51,8 @@ func (g *gate) accept() {
 func (g *gate) greet(conn *net.TCPConn) {
 	var firstByte time.Time
 	h, isHTTP, err := peekHead(conn, time.Now().Add(silence), func() { firstByte = time.Now() })
-	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-		sayAndClose(conn, []byte(endpoints.Banner)) // a TCP health check, a port scan, or the leader's own dial
+	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) && (!errors.Is(err, io.EOF) || !stillReads(conn)) {
+		_ = conn.Close() // a TCP health check, a port scan, or the leader's own dial
 		return
 	}
 	target, source := *g.target(), conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
@@ -60,11 +60,15 @@ func (g *gate) greet(conn *net.TCPConn) {
 	now := time.Now()
 	g.lastArrival.Store(now.UnixNano())
 	asleep := func() bool { return len(g.cluster.Offer(g.ctx, target).Backends) == 0 }
-	c := &held{conn: conn, arrived: now, deadline: now.Add(rules.WakeTimeout), counts: !rules.Ignored}
+	c := &held{conn: conn, arrived: now, deadline: now.Add(rules.WakeTimeout), counts: !rules.Ignored, source: source}
 	cause := wake.Cause{FirstByte: firstByte, Text: fmt.Sprintf("%s connected to Service %s", source, target.Service.Name)}
 	switch {
 	case rules.Denied:
 		drop(conn, refusedPolicy)
+	case rules.Stopped:
+		refuse(conn, refusedStopped, "")
+	case isHTTP && h.isScrape(rules.ScrapePort):
+		answerScrape(conn, h, asleep())
 	case isHTTP && rules.HealthChecks.Match(h.method, h.target, h.agent):
 		answerHealthy(conn, h)
 	case rules.Ignored && (rules.Drowsy || asleep()):

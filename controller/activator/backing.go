@@ -24,6 +24,7 @@ import (
 	"lull.dev/lull/controller/openshift"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/podconfig"
 )
 
 // Backing is the Cluster of a running controller. It reads only caches, so that it adds no API call to a wake.
@@ -60,11 +61,13 @@ func (b *Backing) resolve(ctx context.Context, target Target) (r resolved) {
 // admitted only if all admit it, since it could be sent to any of them.
 func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) Rules {
 	r := b.resolve(ctx, target)
-	rules := Rules{Ignored: len(r.workloads) > 0, Denied: r.port.Port == 0} // the Service or its port has gone
+	rules := Rules{Ignored: len(r.workloads) > 0, Stopped: len(r.workloads) > 0, Denied: r.port.Port == 0} // the Service or its port has gone
 	var pods []netpol.Target
 	for i, m := range r.workloads {
 		pods = append(pods, netpol.Target{Namespace: m.Ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)})
 		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
+		rules.Stopped = rules.Stopped && m.Stopped() && m.Replicas == 0
+		rules.ScrapePort = rules.ScrapePort || cluster.IsScrapePort(r.port, cluster.Ports(&m.Template.Spec))
 		rules.Drowsy = rules.Ignored && (rules.Drowsy || b.drowsy(ctx, m.Ref))
 		rules.WakeTimeout, rules.WaitingPage = max(rules.WakeTimeout, m.Settings.WakeTimeout), rules.WaitingPage || m.Settings.WaitingPage
 		if checks := m.HealthChecks(); i == 0 {
@@ -113,12 +116,17 @@ func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 	offer := Offer{Backends: b.serving(ctx, target), Asleep: b.Unidler.Idled(r.service)}
 	blocked := false
 	for _, m := range r.workloads {
-		offer.Asleep = offer.Asleep || m.Asleep()
-		offer.Backends = append(offer.Backends, b.early(ctx, r, m)...)
+		offer.Asleep = offer.Asleep || m.Asleep() && !m.Stopped()
+		pods, _ := b.View.Pods(ctx, m.Workload) // with an error there are none, and connections wait
+		offer.Backends = append(offer.Backends, b.unlisted(r, m, pods)...)
 		if m.Settings.MaxScale > 0 {
 			offer.Expected, offer.PerPod = offer.Expected+int(m.Replicas), int(math.Ceil(m.Settings.Target))
 		}
-		blocked = blocked || b.awaitsDependency(ctx, m)
+		starting, waits := b.awaitedDependencies(ctx, m)
+		blocked = blocked || waits
+		for _, pod := range slices.Concat(pods, starting) {
+			offer.Awaited = append(offer.Awaited, cluster.Addrs(pod)...)
+		}
 	}
 	if blocked {
 		offer.Backends = nil
@@ -133,35 +141,47 @@ func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 	return offer
 }
 
-// early are the pods whose sidecar has seen their probes pass before the kubelet has.
-func (b *Backing) early(ctx context.Context, r resolved, m *cluster.Managed) (addrs []netip.AddrPort) {
-	reported := b.Hub.EarlyReady(m.Ref)
-	if len(reported) == 0 || m.Asleep() {
+// unlisted are the pods that can serve though no slice says so: their sidecar has seen their probes pass before the
+// kubelet has, or it is broken and the app is not.
+func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (backends []netip.AddrPort) {
+	if m.Replicas == 0 {
 		return nil
 	}
-	pods, _ := b.View.Pods(ctx, m.Workload)
+	var reported []stats.EarlyPod
+	if m.Settings.EarlyRelease != settings.ReleaseWhenReady {
+		reported = b.Hub.EarlyReady(m.Ref)
+	}
 	selector := labels.SelectorFromValidatedSet(r.service.Spec.Selector)
 	for _, pod := range pods {
-		i := slices.IndexFunc(reported, func(e stats.EarlyPod) bool { return e.UID == string(pod.UID) })
-		if i < 0 || pod.DeletionTimestamp != nil || !selector.Matches(labels.Set(pod.Labels)) || cluster.PodFailure(pod) != "" {
-			continue
+		var addrs []netip.Addr
+		ports := cluster.Ports(&pod.Spec)
+		switch i := slices.IndexFunc(reported, func(e stats.EarlyPod) bool { return e.UID == string(pod.UID) }); {
+		case pod.DeletionTimestamp != nil || !selector.Matches(labels.Set(pod.Labels)):
+		case cluster.Bypassed(pod):
+			addrs = cluster.Addrs(pod)
+			// The http meter has taken the port's name, and the template still gives it to the app.
+			if port, _ := cluster.TargetPort(r.port, ports); port >= podconfig.FirstProxyPort {
+				ports = cluster.Ports(&m.Template.Spec)
+			}
+		case i >= 0 && cluster.PodFailure(pod) == "":
+			addrs = reported[i].Addrs
 		}
-		if port, ok := cluster.TargetPort(r.port, cluster.Ports(&pod.Spec)); ok {
-			for _, addr := range reported[i].Addrs {
-				addrs = append(addrs, netip.AddrPortFrom(addr, uint16(port)))
+		if port, ok := cluster.TargetPort(r.port, ports); ok {
+			for _, addr := range addrs {
+				backends = append(backends, netip.AddrPortFrom(addr, uint16(port)))
 			}
 		}
 	}
-	return addrs
+	return backends
 }
 
-// awaitsDependency reports whether the workload would meet a dependency that is not up, behind a Service
-// where no activator could hold its connection.
-func (b *Backing) awaitsDependency(ctx context.Context, m *cluster.Managed) bool {
+// awaitedDependencies reports whether the workload would meet a dependency that is not up, behind a Service
+// where no activator could hold its connection. It returns the pods of those too.
+func (b *Backing) awaitedDependencies(ctx context.Context, m *cluster.Managed) (pods []*corev1.Pod, waits bool) {
 	dependencies, _, _ := b.View.Dependencies(ctx, m)
 	for _, dependency := range dependencies {
 		s, err := b.View.Subject(ctx, dependency)
-		if err != nil || s.Replicas == 0 && !s.Idled() {
+		if err != nil || s.Replicas == 0 && (!s.Idled() || s.Stopped()) {
 			continue
 		}
 		held := s.WakeServices()
@@ -172,11 +192,11 @@ func (b *Backing) awaitsDependency(ctx context.Context, m *cluster.Managed) bool
 			target := Target{}
 			target.Service.Namespace, target.Service.Name, target.Name = service.Namespace, service.Name, service.Spec.Ports[0].Name
 			if !slices.ContainsFunc(s.Pods, cluster.Ready) || cluster.IsTCP(service.Spec.Ports[0]) && len(b.serving(ctx, target)) == 0 {
-				return true
+				pods, waits = append(pods, s.Pods...), true
 			}
 		}
 	}
-	return false
+	return pods, waits
 }
 
 // Wake implements Cluster.

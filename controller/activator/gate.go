@@ -30,6 +30,7 @@ type held struct {
 	conn              *net.TCPConn
 	arrived, deadline time.Time
 	account           api.Ref
+	source            netip.Addr
 	// counts is false for a client that wakes nothing.
 	counts bool
 	// presence is as of the last sweep. Activator.mu covers it.
@@ -158,7 +159,7 @@ func (g *gate) run() {
 		offer := g.cluster.Offer(g.ctx, *g.target())
 		if now.Sub(swept) >= 5*tick {
 			swept = now
-			g.sweep(now)
+			g.sweep(offer, now)
 		}
 		g.mu.Lock()
 		pause := g.dispatch(offer, now)
@@ -207,8 +208,8 @@ func (g *gate) load(offer Offer, now time.Time) int {
 	return 0
 }
 
-// sweep ends the connections that have waited too long, and those whose client has gone.
-func (g *gate) sweep(now time.Time) {
+// sweep ends the connections that have waited too long, those whose client has gone, and those that wait for their own pod.
+func (g *gate) sweep(offer Offer, now time.Time) {
 	g.mu.Lock()
 	waiting := slices.Clone(g.queue)
 	g.mu.Unlock()
@@ -217,7 +218,7 @@ func (g *gate) sweep(now time.Time) {
 		seen[i] = presenceOf(c.conn)
 	}
 
-	var late, abandoned []*held
+	var late, abandoned, circular []*held
 	g.mu.Lock()
 	surplus := -maxFinished
 	for i, c := range waiting {
@@ -232,6 +233,8 @@ func (g *gate) sweep(now time.Time) {
 			abandoned = append(abandoned, c)
 		case c.presence == finished && surplus > 0:
 			abandoned, surplus = append(abandoned, c), surplus-1
+		case len(offer.Backends) == 0 && slices.Contains(offer.Awaited, c.source):
+			circular = append(circular, c)
 		case !now.Before(c.deadline):
 			late = append(late, c)
 		default:
@@ -247,6 +250,9 @@ func (g *gate) sweep(now time.Time) {
 
 	for _, c := range abandoned {
 		drop(c.conn, refusedAbandoned)
+	}
+	for _, c := range circular {
+		drop(c.conn, refusedOwnPod) // as a Service with no ready pod would
 	}
 	if len(late) > 0 {
 		failure := g.cluster.Failure(g.ctx, *g.target())

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"lull.dev/lull/internal/healthcheck"
 )
 
 // head is what the activator needs of an HTTP/1 request. net/http's parser would consume what it reads,
@@ -15,6 +17,8 @@ type head struct {
 	size                    int
 	method, target          string
 	agent, accept, fetching string
+	// fromScraper says that it has a header that only scrapers send.
+	fromScraper bool
 	// bodySize is valid where plain is set: the request is HTTP/1.1, the next one follows its body, and
 	// nothing ties the client to this connection.
 	bodySize int64
@@ -59,6 +63,7 @@ func parseHead(data []byte) (head, sniffed) {
 		}
 		name, value, found := strings.Cut(string(line), ":")
 		h.plain = h.plain && found && !strings.ContainsAny(name, " \t") && !bytes.ContainsAny(line, "\r\n")
+		h.fromScraper = h.fromScraper || healthcheck.MarksScrape(name, value)
 		switch value = strings.TrimSpace(value); strings.ToLower(name) {
 		case "user-agent":
 			h.agent = value
@@ -79,6 +84,11 @@ func parseHead(data []byte) (head, sniffed) {
 		}
 	}
 	return h, complete
+}
+
+// isScrape reports whether the request is certainly one for metrics.
+func (h head) isScrape(onScrapePort bool) bool {
+	return h.method == "GET" && (h.fromScraper || onScrapePort && h.target == "/metrics")
 }
 
 // fromBrowser reports whether a person is looking at the answer. Browsers send Sec-Fetch-Mode only to

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -93,6 +94,32 @@ func presenceOf(conn *net.TCPConn) presence {
 		return finished
 	}
 	return present
+}
+
+// closeConfirmation is ample for a reset to come back.
+const closeConfirmation = time.Second
+
+// stillReads tells a client that has only closed its sending side, and waits for a server that speaks first, from one
+// that has closed for good. Both have sent the same FIN. The second answers data with a reset, and a byte of urgent data
+// is one that the first never finds in its stream.
+func stillReads(conn *net.TCPConn) bool {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
+	_ = conn.SetReadDeadline(time.Now().Add(closeConfirmation))
+	sent := false
+	err = raw.Read(func(fd uintptr) bool {
+		if !sent {
+			sent = true
+			if unix.Sendto(int(fd), []byte{0}, unix.MSG_OOB|unix.MSG_NOSIGNAL, nil) != nil {
+				return true
+			}
+		}
+		return presenceOf(conn) == gone
+	})
+	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != gone
 }
 
 // reset closes so that the peer sees a failure, not the clean end of a stream.

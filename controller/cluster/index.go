@@ -35,7 +35,7 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 		keys   client.IndexerFunc
 	}
 	indexes := []index{
-		{&corev1.Pod{}, byOwner, func(o client.Object) []string { return []string{ownerName(o)} }},
+		{&corev1.Pod{}, byOwner, func(o client.Object) []string { return []string{ownerKey(ownerName(o))} }},
 		{&corev1.Pod{}, byIP, func(o client.Object) []string { return ownAddresses(o.(*corev1.Pod)) }},
 		{&corev1.Service{}, byLabel, func(o client.Object) []string { return selectorKey(o.(*corev1.Service)) }},
 		{&discoveryv1.EndpointSlice{}, byService, func(o client.Object) []string {
@@ -72,6 +72,12 @@ func ownerName(pod client.Object) string {
 	return owner.Name
 }
 
+// ownerKey is as much of a workload's name as is sure to be in its ReplicaSets' names.
+func ownerKey(name string) string {
+	const longest = 253 - len("-") - 10
+	return name[:min(len(name), longest)]
+}
+
 func ownAddresses(pod *corev1.Pod) []string {
 	if pod.Spec.HostNetwork || Finished(pod) {
 		return nil
@@ -83,9 +89,11 @@ func ownAddresses(pod *corev1.Pod) []string {
 	return addresses
 }
 
+const argoRevisionLabel = "rollouts-pod-template-hash"
+
 // generatedLabels are put on pods by their controllers, so no template has them.
 var generatedLabels = []string{
-	appsv1.DefaultDeploymentUniqueLabelKey, "rollouts-pod-template-hash", appsv1.ControllerRevisionHashLabelKey,
+	appsv1.DefaultDeploymentUniqueLabelKey, argoRevisionLabel, appsv1.ControllerRevisionHashLabelKey,
 	appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel,
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,7 +25,7 @@ func (w *Workload) Owns(pod *corev1.Pod) bool {
 	}
 	switch w.Kind {
 	case kinds.Deployment:
-		return owner.Kind == "ReplicaSet" && ownerName(pod) == w.Ref.Name
+		return owner.Kind == "ReplicaSet" && ownerKey(ownerName(pod)) == ownerKey(w.Ref.Name)
 	case kinds.StatefulSet:
 		return owner.UID == w.UID
 	}
@@ -37,7 +38,7 @@ func (w *Workload) Owns(pod *corev1.Pod) bool {
 func (v *View) Pods(ctx context.Context, w *Workload) ([]*corev1.Pod, error) {
 	var narrow client.ListOption = client.MatchingLabelsSelector{Selector: w.Selector}
 	if builtIn(w.Kind) {
-		narrow = client.MatchingFields{byOwner: w.Ref.Name}
+		narrow = client.MatchingFields{byOwner: ownerKey(w.Ref.Name)}
 	}
 	pods, err := v.listPods(ctx, client.InNamespace(w.Ref.Namespace), narrow)
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !w.Owns(pod) }), err
@@ -129,6 +130,24 @@ func Ready(pod *corev1.Pod) bool {
 	})
 }
 
+// Addrs are the addresses that the pod has to itself.
+func Addrs(pod *corev1.Pod) (addrs []netip.Addr) {
+	for _, text := range ownAddresses(pod) {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
+// PodTime reads an annotation that holds a time. It is zero where there is none.
+func PodTime(pod *corev1.Pod, key string) (at time.Time) {
+	if text := pod.Annotations[key]; text != "" {
+		at, _ = time.Parse(time.RFC3339, text)
+	}
+	return at
+}
+
 // HasContainer reports whether the spec has a container or an init container of this name.
 func HasContainer(spec *corev1.PodSpec, name string) bool {
 	for _, containers := range [][]corev1.Container{spec.Containers, spec.InitContainers} {
@@ -159,19 +178,29 @@ var failedWaits = []string{
 }
 
 // PodFailure says why the pod cannot start. It is empty for a pod that is merely slow.
-func PodFailure(pod *corev1.Pod) string {
+func PodFailure(pod *corev1.Pod) string { return cmp.Or(AppFailure(pod), SidecarFailure(pod)) }
+
+// AppFailure is PodFailure for all but Lull's sidecar.
+func AppFailure(pod *corev1.Pod) string {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
 			return fmt.Sprintf("pod %s: %s: %.300s", pod.Name, c.Reason, c.Message)
 		}
 	}
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if waiting := s.State.Waiting; waiting != nil && slices.Contains(failedWaits, waiting.Reason) {
-			return fmt.Sprintf("pod %s, container %s: %s: %.300s", pod.Name, s.Name, waiting.Reason, waiting.Message)
+		if failure := containerFailure(pod, &s); failure != "" && s.Name != api.SidecarContainer {
+			return failure
 		}
-		if ended := s.State.Terminated; ended != nil && !s.Ready && (ended.ExitCode != 0 || s.RestartCount > 0) {
-			return fmt.Sprintf("pod %s, container %s: CrashLoopBackOff: it exits with code %d (%s)", pod.Name, s.Name, ended.ExitCode, ended.Reason)
-		}
+	}
+	return ""
+}
+
+func containerFailure(pod *corev1.Pod, s *corev1.ContainerStatus) string {
+	if waiting := s.State.Waiting; waiting != nil && slices.Contains(failedWaits, waiting.Reason) {
+		return fmt.Sprintf("pod %s, container %s: %s: %.300s", pod.Name, s.Name, waiting.Reason, waiting.Message)
+	}
+	if ended := s.State.Terminated; ended != nil && !s.Ready && (ended.ExitCode != 0 || s.RestartCount > 0) {
+		return fmt.Sprintf("pod %s, container %s: CrashLoopBackOff: it exits with code %d (%s)", pod.Name, s.Name, ended.ExitCode, ended.Reason)
 	}
 	return ""
 }

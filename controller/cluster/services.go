@@ -127,17 +127,26 @@ func TargetPort(port corev1.ServicePort, ports []corev1.ContainerPort) (int32, b
 	return 0, false
 }
 
-// IgnoresPort reports whether ignore-ports names the Service's port or its target, by number or by name.
-func IgnoresPort(s *settings.Settings, port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+// portNames are the names of the Service's port, and of the container's behind it.
+func portNames(port corev1.ServicePort, declared []corev1.ContainerPort) []string {
 	target, _ := TargetPort(port, declared)
 	names := []string{port.Name, port.TargetPort.StrVal}
 	for _, p := range declared {
-		if p.ContainerPort == target {
+		if p.ContainerPort == target && cmp.Or(p.Protocol, corev1.ProtocolTCP) == cmp.Or(port.Protocol, corev1.ProtocolTCP) {
 			names = append(names, p.Name)
 		}
 	}
-	return slices.Contains(s.IgnorePorts, uint16(port.Port)) || slices.Contains(s.IgnorePorts, uint16(target)) ||
-		slices.ContainsFunc(names, func(name string) bool { return slices.Contains(s.IgnorePortNames, name) })
+	return names
+}
+
+// IgnoresPort reports whether ignore-ports names the Service's port or its target, by number or by name.
+func IgnoresPort(s *settings.Settings, port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	target, _ := TargetPort(port, declared)
+	listed := func(numbers []uint16) bool {
+		return slices.Contains(numbers, uint16(port.Port)) || slices.Contains(numbers, uint16(target))
+	}
+	return listed(s.IgnorePorts) || port.Protocol == corev1.ProtocolUDP && listed(s.IgnoreUDPPorts) ||
+		slices.ContainsFunc(portNames(port, declared), func(name string) bool { return slices.Contains(s.IgnorePortNames, name) })
 }
 
 // IgnoresPort is IgnoresPort for the workload's own settings and template.

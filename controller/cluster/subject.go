@@ -1,15 +1,16 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
+	"go4.org/netipx"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
@@ -88,7 +89,8 @@ func (v *View) Metering(ctx context.Context, ref api.Ref) (wire.Metering, error)
 func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error) {
 	set := &s.Settings
 	metering := wire.Metering{
-		IgnorePorts: set.IgnorePorts, IgnorePortNames: set.IgnorePortNames, IgnoreFrom: slices.Clone(set.IgnoreCIDRs),
+		IgnorePorts: set.IgnorePorts, IgnorePortNames: set.IgnorePortNames, IdleAfter: set.IdleAfter,
+		BusyCheck: wire.BusyCheck(set.BusyCheck), PortForwards: portForwards(s, time.Now()),
 		HealthChecks: s.HealthChecks(), Connections: set.KeepAwakeConnections, Outbound: set.KeepAwakeOutbound,
 		Load: set.MaxScale > 0 && s.HPA == nil,
 	}
@@ -99,16 +101,16 @@ func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error
 			if !IsTCP(port) || IgnoresPort(set, port, declared) {
 				continue
 			}
-			if port.TargetPort.Type == intstr.String {
-				metering.PortNames = append(metering.PortNames, port.TargetPort.StrVal)
-			} else if number, ok := TargetPort(port, nil); ok {
-				metering.Ports = append(metering.Ports, uint16(number))
+			addTarget(&metering.Ports, &metering.PortNames, port)
+			if IsScrapePort(port, declared) {
+				addTarget(&metering.ScrapePorts, &metering.ScrapePortNames, port)
 			}
 		}
 	}
-	slices.Sort(metering.Ports)
-	slices.Sort(metering.PortNames)
-	metering.Ports, metering.PortNames = slices.Compact(metering.Ports), slices.Compact(metering.PortNames)
+	var err error
+	if metering.IgnoreFrom, err = v.withoutActivators(ctx, set.IgnoreCIDRs); err != nil {
+		return wire.Metering{}, err
+	}
 	for _, namespace := range set.IgnoreNamespaces {
 		if namespace == v.Namespace {
 			continue // the activator's connections are real clients'
@@ -118,14 +120,63 @@ func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error
 			return wire.Metering{}, err
 		}
 		for _, pod := range pods {
-			for _, text := range ownAddresses(pod) {
-				if addr, err := netip.ParseAddr(text); err == nil {
-					metering.IgnoreFrom = append(metering.IgnoreFrom, netip.PrefixFrom(addr, addr.BitLen()))
-				}
+			for _, addr := range Addrs(pod) {
+				metering.IgnoreFrom = append(metering.IgnoreFrom, netip.PrefixFrom(addr, addr.BitLen()))
 			}
 		}
 	}
 	return metering, nil
+}
+
+// addTarget adds the port's target to the one of two sorted lists that suits it.
+func addTarget(numbers *[]uint16, names *[]string, port corev1.ServicePort) {
+	if number, ok := TargetPort(port, nil); ok {
+		*numbers = insertSorted(*numbers, uint16(number))
+	} else {
+		*names = insertSorted(*names, port.TargetPort.StrVal)
+	}
+}
+
+func insertSorted[T cmp.Ordered](list []T, item T) []T {
+	if at, found := slices.BinarySearch(list, item); !found {
+		return slices.Insert(list, at, item)
+	}
+	return list
+}
+
+// withoutActivators cuts the controller's pods out of the ranges: what they pass on has been judged by its real source.
+func (v *View) withoutActivators(ctx context.Context, ranges []netip.Prefix) ([]netip.Prefix, error) {
+	if len(ranges) == 0 {
+		return nil, nil
+	}
+	controllers, err := v.Controllers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var builder netipx.IPSetBuilder
+	for _, prefix := range ranges {
+		builder.AddPrefix(prefix)
+	}
+	for _, pod := range controllers {
+		for _, addr := range Addrs(pod) {
+			builder.Remove(addr)
+		}
+	}
+	set, err := builder.IPSet()
+	return set.Prefixes(), err
+}
+
+// portForwards are those that may still be open, for all that Lull can tell.
+func portForwards(s *Subject, now time.Time) (byPod map[string]time.Time) {
+	for _, pod := range s.Pods {
+		if at := PodTime(pod, api.PortForwardAt); now.Sub(at) < max(s.Settings.SessionHold, s.Settings.IdleAfter) {
+			if byPod == nil {
+				byPod = map[string]time.Time{}
+			}
+			byPod[string(pod.UID)] = at
+		}
+	}
+	return byPod
 }
 
 // sampleInterval is long where that costs nothing: the last check before sleep asks for a fresh sample anyway.

@@ -1,15 +1,19 @@
 package cluster
 
 import (
+	"hash/fnv"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lull.dev/lull/api"
@@ -34,7 +38,11 @@ func Trim(cached any) (any, error) {
 		}))
 	case *appsv1.StatefulSet:
 		trimTemplate(&o.Spec.Template)
-		o.Spec.VolumeClaimTemplates, o.Status = nil, appsv1.StatefulSetStatus{}
+		o.Spec.VolumeClaimTemplates = nil
+		o.Status = appsv1.StatefulSetStatus{ObservedGeneration: o.Status.ObservedGeneration, UpdateRevision: o.Status.UpdateRevision}
+	case *apiextensionsv1.CustomResourceDefinition:
+		o.Spec = apiextensionsv1.CustomResourceDefinitionSpec{Conversion: o.Spec.Conversion}
+		o.Status = apiextensionsv1.CustomResourceDefinitionStatus{}
 	case *autoscalingv2.HorizontalPodAutoscaler:
 		o.Spec.Metrics, o.Spec.Behavior, o.Status = nil, nil, autoscalingv2.HorizontalPodAutoscalerStatus{}
 	case *corev1.Node:
@@ -43,7 +51,7 @@ func Trim(cached any) (any, error) {
 		if strings.HasSuffix(o.Labels[discoveryv1.LabelManagedBy], ".lull.dev") {
 			return cached, nil
 		}
-	case *corev1.Service, *corev1.Namespace:
+	case *corev1.Service, *corev1.Namespace, *admissionv1.MutatingWebhookConfiguration, *admissionv1.ValidatingWebhookConfiguration:
 	default:
 		return cached, nil
 	}
@@ -54,7 +62,7 @@ func Trim(cached any) (any, error) {
 // keptAnnotations are parts of the keys that something in the controller reads.
 var keptAnnotations = []string{
 	api.Prefix, "idling.alpha.openshift.io/", "cloud.google.com/neg", "istio.io/", "linkerd.io/",
-	corev1.PodDeletionCost, "keda.sh/",
+	corev1.PodDeletionCost, "keda.sh/", "kuma.io/sidecar-inject", "consul.hashicorp.com/connect-inject",
 }
 
 func trimAnnotations(all map[string]string) map[string]string {
@@ -84,8 +92,26 @@ func sharedCA(bundle string) string {
 	return bundle
 }
 
+// hashOf is of an untrimmed template. It is kept in the template's ResourceVersion, which has no other use there.
+func hashOf(template *corev1.PodTemplateSpec) string {
+	encoded, _ := template.Marshal() // plain data cannot fail
+	hash := fnv.New64a()
+	_, _ = hash.Write(encoded)
+	return strconv.FormatUint(hash.Sum64(), 36)
+}
+
 func trimTemplate(template *corev1.PodTemplateSpec) {
+	if template.ResourceVersion == "" { // the cache may trim an object twice
+		template.ResourceVersion = hashOf(template)
+	}
+	var ephemeral []corev1.Volume
+	for _, volume := range template.Spec.Volumes {
+		if volume.Ephemeral != nil {
+			ephemeral = append(ephemeral, corev1.Volume{Name: volume.Name, VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
+		}
+	}
 	template.Annotations, template.Spec = trimAnnotations(template.Annotations), trimPodSpec(template.Spec)
+	template.Spec.Volumes = ephemeral
 }
 
 func trimPodSpec(spec corev1.PodSpec) corev1.PodSpec {
@@ -95,11 +121,23 @@ func trimPodSpec(spec corev1.PodSpec) corev1.PodSpec {
 	}
 }
 
+// trimContainers keeps the timing of readiness probes only in a pod that waits for the kubelet to run one.
 func trimContainers(containers []corev1.Container) []corev1.Container {
+	waitsForKubelet := slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil && c.ReadinessProbe.Exec != nil })
 	for i, c := range containers {
 		containers[i] = corev1.Container{Name: c.Name, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
-		if c.Name != api.SidecarContainer {
-			containers[i].Resources.Requests = c.Resources.Requests
+		if c.Name == api.SidecarContainer {
+			continue
+		}
+		containers[i].Resources.Requests = c.Resources.Requests
+		if isScraperImage(c.Image) {
+			containers[i].Image = c.Image
+		}
+		if p := c.ReadinessProbe; p != nil && waitsForKubelet {
+			containers[i].ReadinessProbe = &corev1.Probe{InitialDelaySeconds: p.InitialDelaySeconds, SuccessThreshold: p.SuccessThreshold}
+			if p.Exec != nil {
+				containers[i].ReadinessProbe.Exec = &corev1.ExecAction{}
+			}
 		}
 	}
 	return containers

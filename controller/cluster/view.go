@@ -68,9 +68,21 @@ type Managed struct {
 	Problems        []settings.Problem
 }
 
+// Stopped reports whether the workload is to stay at zero.
+func (m *Managed) Stopped() bool { return m.Enabled && !m.OptedOut && m.Settings.Stopped }
+
 // Managed reads a workload and resolves its settings. A workload that is gone gives a NotFound error.
 func (v *View) Managed(ctx context.Context, ref api.Ref) (*Managed, error) {
 	w, err := v.Workload(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return v.manage(ctx, w)
+}
+
+// LiveManaged is Managed, with the workload read from the API server.
+func (v *View) LiveManaged(ctx context.Context, ref api.Ref) (*Managed, error) {
+	w, err := v.LiveWorkload(ctx, ref)
 	if err != nil {
 		return nil, err
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -45,6 +44,13 @@ type Workload struct {
 	Template corev1.PodTemplateSpec
 	// LosesVolumes says that scaling down would delete volume claims.
 	LosesVolumes bool
+	// TemplateHash changes with the pod template.
+	TemplateHash string
+	// Unobserved says that the workload's controller has not yet seen its latest spec.
+	Unobserved bool
+	// outdated counts a Deployment's pods of earlier templates, and revision is what a StatefulSet's latest pods are labelled with.
+	outdated int32
+	revision string
 	// Failure says why pods cannot be created, as under a full quota.
 	Failure string
 }
@@ -56,13 +62,7 @@ func (w *Workload) Idled() bool { return w.Annotations[api.IdledAt] != "" }
 func (w *Workload) Asleep() bool { return w.Replicas == 0 && w.Idled() }
 
 // PreviousScale is the replica count before the sleep; 1 where the record is damaged.
-func (w *Workload) PreviousScale() int32 {
-	n, err := strconv.ParseInt(strings.TrimSpace(w.Annotations[api.PreviousScale]), 10, 32)
-	if err != nil || n < 1 {
-		return 1
-	}
-	return int32(n)
-}
+func (w *Workload) PreviousScale() int32 { return api.ParsePreviousScale(w.Annotations) }
 
 // Reference is what an Event recorder needs for `kubectl describe` to find the Event.
 func (w *Workload) Reference() *corev1.ObjectReference {
@@ -168,6 +168,8 @@ func Convert(kind kinds.Kind, object client.Object) *Workload {
 	switch o := object.(type) {
 	case *appsv1.Deployment:
 		w.Replicas, w.Template, w.Selector = ptr.Deref(o.Spec.Replicas, 1), o.Spec.Template, selectorOf(o.Spec.Selector)
+		w.Unobserved = o.Status.ObservedGeneration < o.Generation
+		w.outdated = o.Status.Replicas - o.Status.UpdatedReplicas
 		for _, condition := range o.Status.Conditions {
 			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
 				w.Failure = condition.Message
@@ -175,17 +177,35 @@ func Convert(kind kinds.Kind, object client.Object) *Workload {
 		}
 	case *appsv1.StatefulSet:
 		w.Replicas, w.Template, w.Selector = ptr.Deref(o.Spec.Replicas, 1), o.Spec.Template, selectorOf(o.Spec.Selector)
+		w.Unobserved = o.Status.ObservedGeneration < o.Generation
+		w.revision = o.Status.UpdateRevision
 		policy := o.Spec.PersistentVolumeClaimRetentionPolicy
 		w.LosesVolumes = policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	case *unstructured.Unstructured:
 		// By convention the pod template is here. One of another shape is as good as none.
 		if template, ok, _ := unstructured.NestedMap(o.Object, "spec", "template"); ok {
 			_ = runtime.DefaultUnstructuredConverter.FromUnstructured(template, &w.Template)
+			w.Template.ResourceVersion = hashOf(&w.Template)
 		}
 		policy, _, _ := unstructured.NestedString(o.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled")
 		w.LosesVolumes = policy == string(appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
 	}
+	w.TemplateHash = w.Template.ResourceVersion
 	return w
+}
+
+// RollingOut reports whether any of the pods is of another template than the one that a wake would start.
+func (w *Workload) RollingOut(pods []*corev1.Pod) bool {
+	versions := sets.New[string]()
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil {
+			versions.Insert(pod.Labels[appsv1.ControllerRevisionHashLabelKey] + pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] + pod.Labels[argoRevisionLabel])
+		}
+	}
+	if w.revision != "" {
+		versions.Insert(w.revision)
+	}
+	return w.outdated > 0 || len(versions) > 1
 }
 
 func selectorOf(from *metav1.LabelSelector) labels.Selector {

@@ -2,6 +2,7 @@ package endpoints
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,8 +19,9 @@ import (
 	"lull.dev/lull/controller/cluster"
 )
 
-// Banner is the activator's answer to a client that closes its side without sending anything. It lets
-// the leader see where a ClusterIP leads, with a connection that is harmless wherever it arrives.
+// Banner is how an activator of the first release answers a client that closes its side without sending anything. Later
+// ones send a byte of urgent data. Either lets the leader see where a ClusterIP leads, with a connection that is harmless
+// wherever it arrives.
 const Banner = "lull: nothing was sent, so nothing was woken\n"
 
 // routedDials in a row must reach the activator. A proxy that stopped while it had both the activator and a pod
@@ -102,11 +104,16 @@ func reachesActivator(ctx context.Context, address string) bool {
 	if err != nil {
 		return false
 	}
-	defer func() { _ = conn.Close() }()
-	answer := make([]byte, len(Banner))
-	if conn.SetDeadline(deadline) != nil || conn.(*net.TCPConn).CloseWrite() != nil {
+	tcp := conn.(*net.TCPConn)
+	defer func() { _ = tcp.Close() }()
+	// The reset tells the activator that no client waits here.
+	if errors.Join(tcp.SetLinger(0), tcp.SetDeadline(deadline), tcp.CloseWrite()) != nil {
 		return false
 	}
+	if urgentDataComes(tcp, deadline) {
+		return true
+	}
+	answer := make([]byte, len(Banner))
 	_, err = io.ReadFull(conn, answer)
 	return err == nil && string(answer) == Banner
 }

@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/wire"
 )
 
 // longestStart is how long a pod that runs but is not ready is left to finish starting.
@@ -24,6 +26,9 @@ const leftToStart = "It is left to finish starting"
 func (d *decider) awake() Decision {
 	if d.Obstacle.LeftAlone() {
 		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
+	}
+	if d.stopped() {
+		return d.stop()
 	}
 	why, recheck := d.whyAwake()
 	switch {
@@ -84,10 +89,8 @@ func (d *decider) whyAwake() (Verdict, time.Duration) {
 		return hold, recheck
 	}
 	requested := d.sleepRequested()
-	if d.Backoff != nil && d.now.Before(d.Backoff.Until.Time) && !requested {
-		return verdict(api.ReasonSleepUndone, "%.100q set the replicas back while it slept, so Lull will not try again before %s. Remove spec.replicas "+
-			"from the manifest, or have the tool ignore it (in Argo CD: ignoreDifferences on /spec/replicas, with RespectIgnoreDifferences=true).",
-			d.Backoff.By, d.Backoff.Until.UTC().Format(time.RFC3339)), recheck
+	if wait := cmp.Or(d.undone(), d.inSession()); wait.Found() && !requested {
+		return wait, recheck
 	}
 	doubt, seenUntil := d.evidence()
 	if doubt.Found() && doubt.Reason != api.ReasonStarting {
@@ -130,17 +133,37 @@ func (d *decider) whyAwake() (Verdict, time.Duration) {
 	return Verdict{}, recheck
 }
 
-// witnesses are the pods that must vouch for the quiet. A pod that cannot start serves nobody.
+func (d *decider) undone() Verdict {
+	if d.Backoff == nil || !d.now.Before(d.Backoff.Until.Time) {
+		return Verdict{}
+	}
+	return verdict(api.ReasonSleepUndone, "%.100q set the replicas back while it slept, so Lull will not try again before %s. Remove spec.replicas "+
+		"from the manifest, or have the tool ignore it (in Argo CD: ignoreDifferences on /spec/replicas, with RespectIgnoreDifferences=true).",
+		d.Backoff.By, d.Backoff.Until.UTC().Format(time.RFC3339))
+}
+
+// inSession goes by the clock, since nothing reports the end of an exec or an attach.
+func (d *decider) inSession() Verdict {
+	for _, pod := range d.Pods {
+		if until := cluster.PodTime(pod, api.SessionAt).Add(d.Settings.SessionHold); d.now.Before(until) && pod.DeletionTimestamp == nil {
+			return verdict(api.ReasonInSession, "Somebody has opened an interactive session in pod %s, so %ssession-hold keeps it awake until %s.",
+				pod.Name, api.Prefix, until.UTC().Format(time.RFC3339))
+		}
+	}
+	return Verdict{}
+}
+
+// witnesses are the pods that must vouch for the quiet. An app that cannot start serves nobody.
 func (d *decider) witnesses() []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(d.Pods), func(pod *corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || !cluster.Ready(pod) && cluster.PodFailure(pod) != ""
+		return pod.DeletionTimestamp != nil || !cluster.Ready(pod) && cluster.AppFailure(pod) != ""
 	})
 }
 
 // evidence gives the gravest doubt about the pods' stats, and the time up to which all of them have reported.
 func (d *decider) evidence() (doubt Verdict, seenUntil time.Time) {
 	seenUntil = d.now
-	witnesses := d.witnesses()
+	witnesses, checksBusy := d.witnesses(), d.Settings.BusyCheck.Path != ""
 	if len(witnesses) < int(d.Replicas) && d.startFailure() == "" {
 		doubt, d.NotIdleBefore = verdict(api.ReasonStarting, "Not all of its pods have been created."), d.now
 	}
@@ -148,15 +171,22 @@ func (d *decider) evidence() (doubt Verdict, seenUntil time.Time) {
 		if !cluster.HasContainer(&pod.Spec, api.SidecarContainer) {
 			return d.sidecarMissing(pod), seenUntil
 		}
+		if failure := cluster.SidecarFailure(pod); failure != "" {
+			return verdict(api.ReasonStatsMissing, "Lull's sidecar does not run, so the activator leads clients past it to the app: %s", failure), seenUntil
+		}
 	}
 	for _, pod := range witnesses {
 		sample, sampled := d.Samples[string(pod.UID)]
 		fresh := sampled && d.now.Sub(sample.At) <= d.Metering.Freshness()
 		switch {
-		case fresh && sample.Fault != "":
-			return verdict(api.ReasonStatsMissing, "The sidecar of pod %s cannot measure its traffic: %.300q.", pod.Name, sample.Fault), seenUntil
 		case !cluster.Ready(pod) && !slices.Contains(d.Drained, string(pod.UID)) && stillStarting(pod, d.now):
 			doubt, d.NotIdleBefore = verdict(api.ReasonStarting, "Pod %s is not ready yet.", pod.Name), d.now
+		case fresh && checksBusy && sample.Work == "" && (sample.Fault == "" || d.now.Sub(readySince(pod)) <= d.Metering.Freshness()):
+			doubt = verdict(api.ReasonStarting, "Waiting for pod %s to answer %sbusy-check. If its sidecar is older than that setting, restart it.", pod.Name, api.Prefix)
+		case fresh && sample.Fault != "":
+			return verdict(api.ReasonStatsMissing, "The sidecar of pod %s cannot measure its traffic: %.300q.", pod.Name, sample.Fault), seenUntil
+		case fresh && checksBusy && sample.Work == wire.Working:
+			return verdict(api.ReasonBusy, "Its %sbusy-check says that it is at work.", api.Prefix), seenUntil
 		case fresh:
 			if sample.At.Before(seenUntil) {
 				seenUntil = sample.At
@@ -181,7 +211,9 @@ func (d *decider) sidecarMissing(pod *corev1.Pod) Verdict {
 
 // stillStarting is false for a pod in a crash loop, which is caught between two crashes as often as not.
 func stillStarting(pod *corev1.Pod, now time.Time) bool {
-	looping := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return !s.Ready && s.RestartCount > 1 })
+	looping := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+		return !s.Ready && s.RestartCount > 1 && s.Name != api.SidecarContainer
+	})
 	return !looping && now.Sub(readySince(pod)) < longestStart
 }
 

@@ -3,7 +3,6 @@ package sleep
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -61,6 +60,7 @@ func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
 	if len(d.Settings.AwakeDuring) > 0 {
 		decision.Recheck = min(decision.Recheck, now.Truncate(time.Minute).Add(time.Minute).Sub(now))
 	}
+	d.hurry(&decision)
 	d.tidy(&decision)
 	if decision.State != d.State {
 		d.State, d.Since = decision.State, now
@@ -95,6 +95,13 @@ func (d *decider) observe() {
 	d.Reported = make(map[string]reported, len(d.Pods))
 	var newest time.Time
 	for _, pod := range d.Pods {
+		for _, key := range []string{api.ExecAt, api.SessionAt, api.PortForwardAt} {
+			if at := cluster.PodTime(pod, key); at.After(d.now) {
+				d.noteActive(d.now)
+			} else {
+				d.noteActive(at)
+			}
+		}
 		sample, sampled := d.Samples[string(pod.UID)]
 		if !sampled || sample.Fault != "" {
 			continue
@@ -155,71 +162,7 @@ func (d *decider) sleepRequested() bool {
 	return text != "" && (err != nil || d.now.Sub(at) < undoWindow)
 }
 
-func (d *decider) atZero() Decision {
-	if !d.Idled() {
-		woken, _ := time.Parse(time.RFC3339, d.Fence)
-		if d.State == v1alpha1.Asleep && !woken.After(d.Since) {
-			// The annotations were replaced while it slept, as `kubectl rollout undo` does.
-			return d.asleep(Annotate, d.marks(max(d.SleptScale, 1)))
-		}
-		d.WakingSince = time.Time{}
-		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
-	}
-	d.SleptScale = d.PreviousScale()
-	cause := ""
-	switch hold := d.hold(); {
-	case hold.Found():
-		cause = "it must be awake (" + string(hold.Reason) + "). " + hold.Message
-	case d.Settings.DryRun:
-		cause = "dry-run is set"
-	case d.Held > 0 && d.now.Sub(d.HeldSince) < heldPatience:
-		decision := d.asleep(NoAction, nil)
-		decision.Recheck = heldPatience
-		return decision
-	case d.Held > 0:
-		cause = "a connection is waiting"
-	case d.Fence != "":
-		cause = "it was asked to, with " + api.WokenAt
-	default:
-		return d.asleep(NoAction, nil)
-	}
-	d.WakingSince = d.now
-	decision := d.waking()
-	decision.Action, decision.WakeCause = Wake, cause
-	return decision
-}
-
-func (d *decider) asleep(action Action, annotations map[string]string) Decision {
-	d.WakingSince = time.Time{}
-	var by []string
-	for _, service := range d.WakeServices() {
-		by = append(by, "a connection to Service "+service.Name)
-	}
-	for _, dependent := range d.Dependents {
-		by = append(by, "the waking of "+dependent.Ref.Target())
-	}
-	if len(d.Settings.AwakeDuring) > 0 {
-		by = append(by, "the start of its awake-during hours")
-	}
-	return Decision{
-		State: v1alpha1.Asleep, Action: action, Annotations: annotations, Recheck: restingRecheck,
-		Verdict: verdict(api.ReasonIdled, "Scaled from %d to 0. It wakes on %.800s.", d.SleptScale, strings.Join(by, ", or ")),
-	}
-}
-
-// marks are the annotations of a sleep.
-func (d *decider) marks(replicas int32) map[string]string {
-	var byPodLabel []string
-	for _, service := range d.Services {
-		if !d.SelectsTemplate(service) {
-			byPodLabel = append(byPodLabel, service.Name)
-		}
-	}
-	return map[string]string{
-		api.IdledAt: d.now.UTC().Format(time.RFC3339), api.PreviousScale: strconv.Itoa(int(replicas)),
-		api.IdledServices: strings.Join(byPodLabel, ","), api.SleepRequested: "", api.WokenAt: "",
-	}
-}
+var paused = verdict(api.ReasonPaused, "Lull is paused. Set the chart value paused to false to resume.")
 
 // hold gives what keeps the workload up whatever its traffic, and wakes it if it sleeps.
 func (d *decider) hold() Verdict {
@@ -228,7 +171,7 @@ func (d *decider) hold() Verdict {
 	case d.Obstacle.Found():
 		return d.Obstacle
 	case d.Paused:
-		return verdict(api.ReasonPaused, "Lull is paused. Set the chart value paused to false to resume.")
+		return paused
 	case set.IdleAfter == 0:
 		return verdict(api.ReasonSleepDisabled, "%sidle-after is never.", api.Prefix)
 	case d.now.Before(set.AwakeUntil):
@@ -251,7 +194,7 @@ func (d *decider) running() Decision {
 	} else if d.State == "" && d.Fence != "" && d.readyPods() == 0 {
 		d.WakingSince = d.now
 	}
-	if !d.WakingSince.IsZero() && d.readyPods() > 0 {
+	if !d.WakingSince.IsZero() && (d.readyPods() > 0 || slices.ContainsFunc(d.Pods, cluster.Bypassed)) {
 		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", d.now.Sub(d.WakingSince).Round(100*time.Millisecond))
 		d.WakingSince, d.NotIdleBefore = time.Time{}, d.now
 	}
@@ -269,9 +212,10 @@ func (d *decider) running() Decision {
 	return decision
 }
 
-// noteWhoWoke backs off from a tool that restores the replicas from a manifest.
+// noteWhoWoke backs off from a tool that restores the replicas from a manifest. One that brings a new template is deploying.
 func (d *decider) noteWhoWoke() Verdict {
-	if !d.Writer.ByManifest || d.now.Sub(d.Since) > undoWindow {
+	d.Unattended = d.Writer.ByManifest || d.deployed()
+	if !d.Writer.ByManifest || d.deployed() || d.now.Sub(d.Since) > undoWindow {
 		d.Backoff = nil
 	} else {
 		undone := int32(1)
@@ -280,10 +224,13 @@ func (d *decider) noteWhoWoke() Verdict {
 		}
 		d.Backoff = &v1alpha1.Backoff{Undone: undone, By: d.Writer.Manager, Until: stamp(d.now.Add(backoffs[min(int(undone), len(backoffs))-1]))}
 	}
-	if d.Writer.Manager == "" || d.Writer.Manager == api.FieldManager {
-		return Verdict{}
+	switch {
+	case d.Writer.Manager != "" && d.Writer.Manager != api.FieldManager:
+		return verdict(api.ReasonWaking, "Scaled from 0 to %d by %.100q.", d.Replicas, d.Writer.Manager)
+	case d.deployed():
+		return verdict(api.ReasonWaking, "Scaled from 0 to %d because %s", d.Replicas, newTemplate)
 	}
-	return verdict(api.ReasonWaking, "Scaled from 0 to %d by %.100q.", d.Replicas, d.Writer.Manager)
+	return Verdict{}
 }
 
 func (d *decider) readyPods() int32 { return readyPods(d.Subject) }

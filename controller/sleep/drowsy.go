@@ -97,6 +97,9 @@ func (d *decider) advance() (awaited string) {
 			return "a last sample from pod " + pod.Name
 		}
 	}
+	if d.Unobserved { // a rollout may be about to begin
+		return "its controller to see its latest change"
+	}
 	return ""
 }
 

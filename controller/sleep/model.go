@@ -6,6 +6,8 @@ package sleep
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/stats"
@@ -81,6 +83,10 @@ type Memory struct {
 
 	// WakingSince is zero once a pod has been ready.
 	WakingSince time.Time
+	// Unattended says that no client has asked for the wake in progress.
+	Unattended bool
+	// ProbedAt is when the kubelet was last asked to probe.
+	ProbedAt time.Time
 
 	Step                   Step
 	StepSince, DrowsySince time.Time
@@ -92,6 +98,9 @@ type Memory struct {
 	// SleptAt and SleptScale describe the last scale-down.
 	SleptAt    time.Time
 	SleptScale int32
+	// SleptRequests are those of the pods that it removed, and SleptTemplate is the hash of the template since.
+	SleptRequests corev1.ResourceList
+	SleptTemplate string
 
 	Backoff    *v1alpha1.Backoff
 	Stall      string
@@ -127,6 +136,11 @@ type Decision struct {
 	// WakeCause ends the sentence "Scaled from 0 to N because".
 	WakeCause string
 	Orders    wire.Orders
+	// Awaited says that a client waits for a pod, so probes are worth hurrying. Probe has the pods whose kubelet is to run them now.
+	Awaited bool
+	Probe   []*corev1.Pod
+	// Delete is a pod that its StatefulSet will not remove by itself.
+	Delete *corev1.Pod
 	// Notice is an Event about a moment, where the Verdict is about a state.
 	Notice Verdict
 	// Recheck is the longest that this decision may stand.

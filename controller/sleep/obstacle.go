@@ -2,6 +2,7 @@ package sleep
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/cluster"
 )
 
@@ -36,13 +38,15 @@ func (v Verdict) LeftAlone() bool {
 // Obstacle gives the first thing in the workload's own objects that rules out sleep, whatever the traffic.
 // It does not look at Enabled, so it can also tell what labelling a namespace would do.
 func Obstacle(s *cluster.Subject) Verdict {
-	for _, check := range []func(*cluster.Subject) Verdict{ownership, badSettings, volumes, podNetwork, services} {
+	for _, check := range []func(*cluster.Subject) Verdict{ownership, badSettings, volumes, podNetwork, services, rollout} {
 		if found := check(s); found.Found() {
 			return found
 		}
 	}
 	return Verdict{}
 }
+
+var scaledToZero = verdict(api.ReasonScaledToZero, "Somebody else scaled it to zero, so requests do not wake it. Scale it up to hand it back to Lull.")
 
 func ownership(s *cluster.Subject) Verdict {
 	switch {
@@ -56,7 +60,7 @@ func ownership(s *cluster.Subject) Verdict {
 	case s.HPA != nil && ptr.Deref(s.HPA.Spec.MinReplicas, 1) == 0:
 		return verdict(api.ReasonOwnedElsewhere, "HorizontalPodAutoscaler %s scales it to zero. Set its minReplicas to 1 to hand that to Lull.", s.HPA.Name)
 	case s.Replicas == 0 && !s.Idled():
-		return verdict(api.ReasonScaledToZero, "Somebody else scaled it to zero, so requests do not wake it. Scale it up to hand it back to Lull.")
+		return scaledToZero
 	}
 	return Verdict{}
 }
@@ -78,11 +82,40 @@ func badSettings(s *cluster.Subject) Verdict {
 }
 
 func volumes(s *cluster.Subject) Verdict {
-	if !s.LosesVolumes {
+	if s.LosesVolumes {
+		return verdict(api.ReasonUnsupported, "Scaling down would delete its volumes, so Lull never does. "+
+			"Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain to let it sleep.")
+	}
+	for _, volume := range s.Template.Spec.Volumes {
+		if volume.Ephemeral != nil && s.Settings.Volumes != settings.DiscardVolumes {
+			return verdict(api.ReasonUnsupported, "A sleep would delete the claim of its ephemeral volume %s. "+
+				"If nothing there needs to be kept, set %svolumes: discard.", volume.Name, api.Prefix)
+		}
+	}
+	return Verdict{}
+}
+
+func rollout(s *cluster.Subject) Verdict {
+	if s.Replicas == 0 || !s.RollingOut(s.Pods) {
 		return Verdict{}
 	}
-	return verdict(api.ReasonUnsupported, "Scaling down would delete its volumes, so Lull never does. "+
-		"Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain to let it sleep.")
+	return verdict(api.ReasonRollingOut, "Pods of an earlier template still run, and a wake would start only the latest. It can sleep once the "+
+		"rollout is finished or undone: see `kubectl rollout status -n %s %s`.", s.Ref.Namespace, s.Ref.Target())
+}
+
+// APIObstacle says whether the API server calls the workload. It would not wait for a wake, and the wake may need it to.
+func APIObstacle(ctx context.Context, view *cluster.View, s *cluster.Subject) (Verdict, error) {
+	for _, service := range s.Services {
+		caller, err := view.APICaller(ctx, service)
+		if err != nil {
+			return Verdict{}, err
+		}
+		if caller != "" {
+			return verdict(api.ReasonUnsupported, "The API server calls Service %s for %s. It would not wait for a wake, "+
+				"and might refuse the very pod that the wake creates.", service.Name, caller), nil
+		}
+	}
+	return Verdict{}, nil
 }
 
 func podNetwork(s *cluster.Subject) Verdict {
@@ -107,6 +140,8 @@ func meshOf(s *cluster.Subject) string {
 
 func meshOfPod(namespace map[string]string, pod *metav1.ObjectMeta, spec *corev1.PodSpec) string {
 	const dataplane, inject = "istio.io/dataplane-mode", "sidecar.istio.io/inject"
+	const kuma, consul = "kuma.io/sidecar-injection", "consul.hashicorp.com/connect-inject"
+	isOn := func(text string) bool { on, _ := api.ParseBool(text); return on }
 	switch {
 	case cluster.HasContainer(spec, "istio-proxy"), pod.Labels[inject] == "true",
 		namespace["istio-injection"] == "enabled" && pod.Labels[inject] != "false" && pod.Annotations[inject] != "false":
@@ -116,13 +151,23 @@ func meshOfPod(namespace map[string]string, pod *metav1.ObjectMeta, spec *corev1
 	case pod.Labels[dataplane] == "ambient", pod.Annotations["ambient.istio.io/redirection"] == "enabled",
 		namespace[dataplane] == "ambient" && pod.Labels[dataplane] != "none":
 		return "Istio's ambient mode"
+	case cluster.HasContainer(spec, "kuma-sidecar"), isOn(cmp.Or(pod.Labels[kuma], pod.Annotations[kuma], namespace[kuma])):
+		return "Kuma's sidecar"
+	case cluster.HasContainer(spec, "consul-dataplane"), cluster.HasContainer(spec, "consul-connect-inject-init"), isOn(pod.Annotations[consul]):
+		return "Consul's sidecar"
 	}
 	return ""
 }
 
 func services(s *cluster.Subject) Verdict {
+	declared := cluster.Ports(&s.Template.Spec)
 	wakeable := len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0
 	for _, service := range s.Services {
+		// A headless Service for scrapers has no client to strand, and no target while there is no pod.
+		if service.Spec.ClusterIP == corev1.ClusterIPNone && len(service.Spec.Ports) > 0 &&
+			!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return cluster.ServesClients(port, declared) }) {
+			continue
+		}
 		// Behind a headless Service, depends-on does the waking.
 		if slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone && len(s.Dependents) > 0 {
 			continue
@@ -131,10 +176,12 @@ func services(s *cluster.Subject) Verdict {
 			return verdict(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
 				service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
 		}
-		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return !s.IgnoresPort(port) })
+		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
+			return !s.IgnoresPort(port) && cluster.ServesClients(port, declared)
+		})
 	}
 	if !wakeable {
-		return verdict(api.ReasonNoService, "No Service leads to it, so nothing could wake it. "+
+		return verdict(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
 			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
 	}
 	return Verdict{}

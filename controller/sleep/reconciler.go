@@ -3,7 +3,9 @@ package sleep
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -58,6 +60,8 @@ type tracked struct {
 	uid    types.UID
 	memory Memory
 	status v1alpha1.SleeperStatus
+	// scrapers are the monitoring servers that have been seen to call it.
+	scrapers []netip.Addr
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }
@@ -68,7 +72,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref api.Ref) (reconcile.Resu
 	var again time.Duration
 	switch {
 	case apierrors.IsNotFound(err), err == nil && m.Deleting:
-		err = r.forget(ctx, ref)
+		err = r.forget(ctx, ref, nil)
 	case err != nil:
 	case !m.Enabled:
 		err = r.release(ctx, m)
@@ -93,7 +97,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	if wait := t.memory.headStartLeft(m.Replicas, time.Now()); wait > 0 {
 		return wait, nil
 	}
-	s, err := r.snapshot(ctx, m, &t.memory)
+	s, err := r.snapshot(ctx, m, t)
 	if err != nil {
 		return 0, err
 	}
@@ -120,7 +124,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 			err = r.View.DisownReplicas(ctx, m.Workload)
 		}
 	}
-	err = errors.Join(err, r.explain(ctx, t, sleeper, &s, &decision, now))
+	err = errors.Join(err, r.tendPods(ctx, &decision, now), r.explain(ctx, t, sleeper, &s, &decision, now))
 	if decision.State == v1alpha1.Unmanaged {
 		err = errors.Join(err, r.Hub.Release(ctx, m.Ref))
 	}
@@ -166,28 +170,51 @@ func (r *Reconciler) scaleToZero(ctx context.Context, m *cluster.Managed, marks 
 	return errors.New("scale " + m.Ref.String() + " to 0: it keeps changing")
 }
 
+// tendPods makes a decision's writes to pods.
+func (r *Reconciler) tendPods(ctx context.Context, d *Decision, now time.Time) error {
+	for _, pod := range d.Probe {
+		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.ProbeRequestedAt, now.UTC().Format(time.RFC3339Nano))
+		if err := r.Client.Patch(ctx, pod.DeepCopy(), client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("ask for a probe of pod %s: %w", pod.Name, err)
+		}
+	}
+	if pod := d.Delete; pod != nil {
+		// With this version, it is still the unready pod that was judged.
+		if err := r.Client.Delete(ctx, pod.DeepCopy(), client.Preconditions{ResourceVersion: &pod.ResourceVersion}); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete pod %s: %w", pod.Name, err)
+		}
+	}
+	return nil
+}
+
 // direct passes a decision on to the sidecars, the publisher and the autoscaler.
 func (r *Reconciler) direct(s *Snapshot, d *Decision) {
 	r.Autoscaler.Track(s.Ref, autoscaled(s) && s.Replicas > 0)
+	r.Publisher.Demand(s.Ref, demandOf(s.Subject, d))
+	if d.State != v1alpha1.Unmanaged {
+		r.Hub.Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders, NobodyWaits: !d.Awaited})
+	}
+}
+
+// demandOf says what the workload asks of its Services. With nil, a slice stays only while its pods come up.
+func demandOf(s *cluster.Subject, d *Decision) *endpoints.Demand {
 	var demand endpoints.Demand
-	switch d.State {
-	case v1alpha1.Unmanaged:
-		if s.Replicas > 0 || s.Idled() {
-			r.Publisher.Demand(s.Ref, nil) // the slice stays while its pods come up
-		} else {
-			r.Publisher.Demand(s.Ref, &demand)
-		}
-		return
-	case v1alpha1.Drowsy, v1alpha1.Asleep:
+	switch {
+	case d.Reason == api.ReasonStopped || d.Reason == api.ReasonScaledToZero:
+		return &demand // its Services refuse, as they would without Lull
+	case d.State == v1alpha1.Drowsy || d.State == v1alpha1.Asleep:
 		demand.Need = endpoints.Activator
-	case v1alpha1.Waking:
+	case d.State == v1alpha1.Waking || slices.ContainsFunc(s.Pods, cluster.NeedsBypass):
 		demand.Need = endpoints.UntilServed
+	case d.State == v1alpha1.Unmanaged && (s.Replicas > 0 || s.Idled()):
+		return nil
+	case d.State == v1alpha1.Unmanaged:
+		return &demand
 	}
 	for _, service := range s.WakeServices() {
 		demand.Services = append(demand.Services, service.Name)
 	}
-	r.Publisher.Demand(s.Ref, &demand)
-	r.Hub.Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders})
+	return &demand
 }
 
 // explain writes the Sleeper and the Events.

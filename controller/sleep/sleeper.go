@@ -19,6 +19,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/kinds"
@@ -81,16 +82,27 @@ func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) error {
 			return err
 		}
 	}
-	return r.forget(ctx, m.Ref)
+	// Its pods keep their sidecars until they are replaced, and a broken one must not take the app with it.
+	var bypass *endpoints.Demand
+	if pods, err := r.View.Pods(ctx, m.Workload); err != nil {
+		return err
+	} else if slices.ContainsFunc(pods, cluster.NeedsBypass) && !r.View.Leaving() {
+		s, err := r.View.Subject(ctx, m)
+		if err != nil {
+			return err
+		}
+		bypass = demandOf(s, &Decision{State: v1alpha1.Unmanaged})
+	}
+	return r.forget(ctx, m.Ref, bypass)
 }
 
-// forget drops all that is kept for a workload.
-func (r *Reconciler) forget(ctx context.Context, ref api.Ref) error {
+// forget drops all that is kept for a workload, but for a demand that is to remain.
+func (r *Reconciler) forget(ctx context.Context, ref api.Ref, remaining *endpoints.Demand) error {
 	r.mu.Lock()
 	delete(r.tracked, ref)
 	r.mu.Unlock()
 	r.Autoscaler.Track(ref, false)
-	r.Publisher.Demand(ref, nil)
+	r.Publisher.Demand(ref, remaining)
 	metrics.Forget(ref)
 	if err := r.Hub.Release(ctx, ref); err != nil {
 		return err
@@ -110,11 +122,7 @@ func HasState(annotations map[string]string) bool {
 // Deployment has copied it.
 func Unmark(ctx context.Context, view *cluster.View, kube client.Writer, w *cluster.Workload) error {
 	if HasState(w.Annotations) {
-		removals := map[string]string{}
-		for _, key := range api.StateAnnotations {
-			removals[key] = ""
-		}
-		if err := view.Annotate(ctx, w, removals); err != nil {
+		if err := view.Annotate(ctx, w, noMarks()); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,8 @@ package sleep
 import (
 	"cmp"
 	"context"
+	"net/netip"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -11,9 +13,11 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/stats"
 )
 
-func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, memory *Memory) (s Snapshot, err error) {
+func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
+	memory := &t.memory
 	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.Hub.Samples(m.Ref), Held: r.Hub.Held(m.Ref)}
 	if s.Subject, err = r.View.Subject(ctx, m); err != nil {
 		return s, err
@@ -21,6 +25,8 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, memory *M
 	if s.Metering, err = r.View.MeteringOf(ctx, s.Subject); err != nil {
 		return s, err
 	}
+	t.scrapers = r.scrapers(ctx, t, s.Samples)
+	s.Metering.Scrapers = t.scrapers
 	if s.Obstacle, err = r.obstacle(ctx, s.Subject); err != nil {
 		return s, err
 	}
@@ -35,6 +41,32 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, memory *M
 	return s, nil
 }
 
+// scrapers are the monitoring servers among the workload's callers. Naming only those keeps the directive short, and
+// shows a pod no address that has not called it.
+func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[string]stats.Observed) []netip.Addr {
+	const most = 16
+	callers := slices.Clone(t.scrapers)
+	if last := t.status.LastActivity; last != nil && last.Pod != "" { // all that a new leader knows
+		if addr, err := netip.ParseAddr(last.Peer); err == nil {
+			callers = append(callers, addr)
+		}
+	}
+	for _, sample := range samples {
+		if sample.Peer != nil && !sample.Peer.Outbound {
+			callers = append(callers, sample.Peer.Addr)
+		}
+	}
+	slices.SortFunc(callers, netip.Addr.Compare)
+	callers = slices.DeleteFunc(slices.Compact(callers), func(addr netip.Addr) bool {
+		pod := r.View.PodByIP(ctx, addr)
+		return pod == nil || !cluster.IsScraper(pod)
+	})
+	if len(callers) == 0 {
+		return nil
+	}
+	return callers[:min(len(callers), most)]
+}
+
 // obstacle adds to Obstacle what other objects in the cluster have to say.
 func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject) (Verdict, error) {
 	found := Obstacle(s)
@@ -46,6 +78,9 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject) (Verdict,
 	}
 	if found.Found() {
 		return found, nil
+	}
+	if called, err := APIObstacle(ctx, r.View, s); err != nil || called.Found() {
+		return called, err
 	}
 	var ports []intstr.IntOrString
 	for _, service := range s.WakeServices() {

@@ -34,7 +34,10 @@ func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Seco
 
 // recall rebuilds what it can of an earlier leader's memory.
 func recall(status *v1alpha1.SleeperStatus) Memory {
-	m := Memory{State: status.State, Backoff: status.Backoff}
+	m := Memory{State: status.State, Backoff: status.Backoff, SleptTemplate: status.TemplateHash}
+	if status.Reason == api.ReasonIdled || status.Reason == api.ReasonStopped { // its last pods may have been stopping
+		m.State = v1alpha1.Asleep
+	}
 	if status.Since != nil {
 		m.Since = status.Since.Time
 	}
@@ -58,7 +61,13 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, m *Memory, d *Decisio
 		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: m.Backoff,
 		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, m, d, now), Conditions: slices.Clone(before.Conditions),
 	}
-	if r.Proxied || d.State == v1alpha1.Drowsy || d.State == v1alpha1.Asleep || d.State == v1alpha1.Waking {
+	if d.State == v1alpha1.Asleep {
+		status.TemplateHash = m.SleptTemplate
+		if len(s.Pods) > 0 {
+			status.State = v1alpha1.Drowsy
+		}
+	}
+	if r.Proxied || d.State == v1alpha1.Drowsy || d.Reason == api.ReasonIdled || d.State == v1alpha1.Waking {
 		status.Mode = v1alpha1.Proxy
 	}
 	for _, service := range s.WakeServices() {
@@ -115,6 +124,7 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, m *Memory, d *Decisio
 
 var unhindered = []api.Reason{
 	api.ReasonActive, api.ReasonStarting, api.ReasonFallingAsleep, api.ReasonIdled, api.ReasonWouldIdle, api.ReasonWaking, api.ReasonWakeTimedOut,
+	api.ReasonBusy, api.ReasonStopped,
 }
 
 var warnings = []api.Reason{
@@ -124,7 +134,7 @@ var warnings = []api.Reason{
 
 func announces(before *v1alpha1.SleeperStatus, d *Decision) bool {
 	switch d.Reason {
-	case api.ReasonActive, api.ReasonStarting, api.ReasonWaking: // whoever scales up announces the wake
+	case api.ReasonActive, api.ReasonBusy, api.ReasonStarting, api.ReasonWaking: // whoever scales up announces the wake
 		return false
 	case api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy, api.ReasonHeldAwake:
 		return before.Message != d.Message
@@ -147,7 +157,7 @@ func isNews(old, latest *v1alpha1.Activity, idleAfter time.Duration) bool {
 
 // autoscaled reports whether Lull sizes the workload while it is awake.
 func autoscaled(s *Snapshot) bool {
-	return s.Settings.MaxScale > 0 && s.HPA == nil && !s.Paused && !s.Settings.DryRun && len(s.Problems) == 0 && !s.Obstacle.LeftAlone()
+	return s.Settings.MaxScale > 0 && s.HPA == nil && !s.Paused && !s.Settings.DryRun && !s.Settings.Stopped && len(s.Problems) == 0 && !s.Obstacle.LeftAlone()
 }
 
 func sizingOf(s *Snapshot, d *Decision) Verdict {
@@ -182,7 +192,7 @@ func meterAdvice(s *Snapshot) Verdict {
 
 func savingsOf(before *v1alpha1.Savings, s *Snapshot, m *Memory, d *Decision, now time.Time) *v1alpha1.Savings {
 	dryRun := d.Reason == api.ReasonWouldIdle
-	saving := dryRun || d.State == v1alpha1.Asleep
+	saving := dryRun || d.State == v1alpha1.Asleep && len(s.Pods) == 0
 	savings := v1alpha1.Savings{Since: stamp(now)}
 	if before != nil {
 		savings = *before
@@ -192,11 +202,14 @@ func savingsOf(before *v1alpha1.Savings, s *Snapshot, m *Memory, d *Decision, no
 		savings.Current = nil
 	}
 	if saving && savings.Current == nil {
-		replicas := m.SleptScale
+		replicas, requests := m.SleptScale, m.SleptRequests
 		if dryRun {
 			replicas = s.Replicas
 		}
-		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: requestsOf(s.Subject, replicas), DryRun: dryRun}
+		if dryRun || requests == nil {
+			requests = requestsOf(s.Subject, replicas)
+		}
+		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: requests, DryRun: dryRun}
 	}
 	return &savings
 }
@@ -253,6 +266,7 @@ func activityOf(before *v1alpha1.Activity, s *Snapshot, m *Memory, peerPod *core
 	case strings.HasPrefix(peer.Path, "/metrics") && !strings.ContainsAny(peer.Path, " ,\"'\n"):
 		ignore("ignore-paths", fmt.Sprintf("%.100s", peer.Path))
 	case peerPod != nil && peerPod.Namespace == lullNamespace: // a real client, through the activator
+	case peer.Addr.IsLoopback(): // ignoring that would hide every port-forward
 	case peer.Outbound || isMetricsPort(s, int32(peer.Port)):
 		ignore("ignore-ports", fmt.Sprint(peer.Port))
 	case peerPod != nil && peerPod.Namespace != s.Ref.Namespace:
@@ -271,7 +285,7 @@ func isMetricsPort(s *Snapshot, number int32) bool {
 	declared := cluster.Ports(&s.Template.Spec)
 	for _, service := range s.Services {
 		for _, port := range service.Spec.Ports {
-			if target, _ := cluster.TargetPort(port, declared); target == number && strings.Contains(port.Name+port.TargetPort.StrVal, "metrics") {
+			if target, _ := cluster.TargetPort(port, declared); target == number && cluster.IsScrapePort(port, declared) {
 				return true
 			}
 		}

@@ -60,6 +60,17 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 		watch(ctx, r, informers, &networkingv1.NetworkPolicy{}, func(*networkingv1.NetworkPolicy) []api.Ref { return r.managed() }),
 		watch(ctx, r, informers, &corev1.ConfigMap{}, func(*corev1.ConfigMap) []api.Ref { return r.everything(ctx) }),
 	}
+	for _, caller := range cluster.APICallers() {
+		errs = append(errs, watch(ctx, r, informers, caller.Object, func(object client.Object) (refs []api.Ref) {
+			for _, key := range cluster.CalledServices(object) {
+				if service, err := r.View.Service(ctx, key); err == nil {
+					selected, _ := r.View.MaySelect(ctx, service)
+					refs = append(refs, selected...)
+				}
+			}
+			return refs
+		}))
+	}
 	for _, kind := range r.View.Kinds {
 		errs = append(errs, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			// The kind's CRD may be installed after Lull.

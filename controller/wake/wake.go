@@ -46,15 +46,12 @@ type Write struct {
 func Next(m *cluster.Managed, now time.Time) (Write, bool) {
 	managed := m.Enabled && !m.OptedOut
 	switch {
+	case m.Asleep() && m.Stopped():
+		return Write{}, false
+	case m.Asleep() && managed:
+		return Write{Replicas: m.Settings.WakeScale(m.PreviousScale())}, true
 	case m.Asleep():
-		replicas := m.PreviousScale()
-		if managed {
-			replicas = max(replicas, m.Settings.MinScale)
-		}
-		if managed && m.Settings.MaxScale > 0 {
-			replicas = min(replicas, m.Settings.MaxScale)
-		}
-		return Write{Replicas: replicas}, true
+		return Write{Replicas: m.PreviousScale()}, true
 	case m.Replicas == 0, !managed && !m.Idled():
 		return Write{}, false // somebody else's zero stands, and what Lull does not manage needs no fence
 	}
@@ -94,7 +91,7 @@ type flight struct {
 // to zero under a connection that arrived before the time returned.
 func (w *Waker) Wake(ctx context.Context, ref api.Ref, cause Cause) (covered time.Time, err error) {
 	m, err := w.View.Managed(ctx, ref)
-	if err != nil {
+	if err != nil || m.Asleep() && m.Stopped() {
 		return time.Now().Add(FenceCovers), client.IgnoreNotFound(err)
 	}
 	cause.awaited = !cause.FirstByte.IsZero()
@@ -121,11 +118,14 @@ func (w *Waker) start(ctx context.Context, m *cluster.Managed, cause Cause) *fli
 	}
 	ref, f := m.Ref, &flight{done: make(chan struct{})}
 	w.flights[ref] = f
+	// The flight's writes change the workload, which its caller goes on reading.
+	own := *m
+	own.Workload = new(*m.Workload)
 	go func() {
 		// Others may join this flight, so the caller that began it must not be able to cancel it.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
-		f.covered, f.err = w.wake(ctx, m, cause)
+		f.covered, f.err = w.wake(ctx, &own, cause)
 		w.mu.Lock()
 		delete(w.flights, ref)
 		w.mu.Unlock()
@@ -151,7 +151,7 @@ func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time
 		}
 		if apierrors.IsConflict(err) && conflicts < maxConflicts {
 			conflicts++
-			m.Workload, err = w.View.LiveWorkload(ctx, m.Ref)
+			m, err = w.View.LiveManaged(ctx, m.Ref)
 		}
 		if err != nil {
 			return time.Time{}, client.IgnoreNotFound(err)

@@ -35,7 +35,7 @@ var (
 		packages: []string{"./cmd/lull-controller", "./cmd/lull-porter", "./cmd/lull-webhook", "./cmd/lull-sidecar", "./cmd/lull-agent"},
 		roots:    true,
 	}
-	appImage = imageSpec{tag: "lull.local/testapp:dev", packages: []string{"./test/app/testapp"}, entrypoint: []string{"/testapp"}}
+	appImage = imageSpec{tag: "lull.local/testapp:dev", packages: []string{"./test/app/testapp", "./test/app/notes"}, entrypoint: []string{"/testapp"}}
 )
 
 // file is an entry of an archive.

@@ -31,3 +31,14 @@ func (r Rules) Match(method, target, agent string) bool {
 	}
 	return false
 }
+
+// ScrapeHeader and Accept are the headers that MarksScrape looks at.
+const ScrapeHeader = "x-prometheus-scrape-timeout-seconds"
+
+// MarksScrape reports whether a request header is one that only a Prometheus-compatible scraper sends.
+func MarksScrape(name, value string) bool {
+	if strings.EqualFold(name, "accept") {
+		return strings.Contains(value, "application/openmetrics-text") || strings.Contains(value, "version=0.0.4")
+	}
+	return strings.EqualFold(name, ScrapeHeader)
+}

@@ -13,6 +13,8 @@ const (
 	// EnvPodIPs and EnvHostIPs are comma-separated, with the primary address first.
 	EnvPodIPs  = "LULL_POD_IPS"
 	EnvHostIPs = "LULL_HOST_IPS"
+	// EnvMemoryLimit is the sidecar's own limit, in bytes.
+	EnvMemoryLimit = "LULL_MEMORY_LIMIT"
 )
 
 // The sidecar's projected volume. Each file can change while the pod runs, so read it again for each use.
@@ -29,6 +31,8 @@ const ControllerName = "controller.lull.dev"
 
 // Ports that the sidecar takes in the pod. They lie below the ephemeral range, and clear of the meshes' ports.
 const (
+	// LivePort is the target of the sidecar's liveness probe. The process answers, so it fails if that hangs.
+	LivePort = 15959
 	// PeerPort takes samples from followers.
 	PeerPort = 15960
 	// ReadyPort is the target of the sidecar's tcpSocket readiness probe: it is open while the sidecar is

@@ -142,6 +142,9 @@ func (s Sample) Bounded() Sample {
 	s.Quiet = min(max(s.Quiet, 0), maxDuration)
 	s.Connections = min(max(s.Connections, 0), maxLoad)
 	s.Pod, s.Fault = clip(s.Pod), clip(s.Fault)
+	if s.Work != Working && s.Work != NotWorking {
+		s.Work = ""
+	}
 	if s.Peer != nil {
 		peer := *s.Peer
 		peer.Addr, peer.Path, peer.Agent = peer.Addr.WithZone(""), clip(peer.Path), clip(peer.Agent)

@@ -31,6 +31,9 @@ type Sample struct {
 	// Fault says why the meter cannot see. A sample with a fault proves nothing.
 	Fault string `json:"fault,omitempty"`
 
+	// Work is the latest answer to Metering.BusyCheck. A sidecar that is too old to ask leaves it empty.
+	Work Work `json:"work,omitempty"`
+
 	// Ready says that the sidecar has seen the pod's own probes pass, and that the pod is not draining.
 	// It is set only while that knowledge is fresh: around the pod's start, and just after a drain.
 	Ready bool `json:"ready,omitempty"`
@@ -38,6 +41,22 @@ type Sample struct {
 	Draining bool `json:"draining,omitempty"`
 	// Barrier repeats Orders.Barrier. The kernel was read after that order arrived.
 	Barrier uint64 `json:"barrier,omitempty"`
+}
+
+// Work is what an app says of itself.
+type Work string
+
+// The answers to a BusyCheck.
+const (
+	Working    Work = "busy"
+	NotWorking Work = "idle"
+)
+
+// BusyCheck is where the app answers 200 while it is at work.
+type BusyCheck struct {
+	Port     uint16 `json:"port,omitempty"`
+	PortName string `json:"portName,omitempty"`
+	Path     string `json:"path,omitempty"`
 }
 
 // Peer is the other end of some traffic.
@@ -57,6 +76,8 @@ type Peer struct {
 type Directive struct {
 	Metering Metering `json:"metering"`
 	Orders   Orders   `json:"orders"`
+	// NobodyWaits tells the sidecar to leave the probing of a starting pod to the kubelet.
+	NobodyWaits bool `json:"nobodyWaits,omitempty"`
 }
 
 // Metering says what counts as activity, and how often to report it.
@@ -72,6 +93,18 @@ type Metering struct {
 	IgnorePortNames []string          `json:"ignorePortNames,omitempty"`
 	IgnoreFrom      []netip.Prefix    `json:"ignoreFrom,omitempty"`
 	HealthChecks    healthcheck.Rules `json:"healthChecks"`
+	// Scrapers are the monitoring servers that have been seen to call. ScrapePorts and ScrapePortNames are named for
+	// metrics, so any caller there may be one.
+	Scrapers        []netip.Addr `json:"scrapers,omitempty"`
+	ScrapePorts     []uint16     `json:"scrapePorts,omitempty"`
+	ScrapePortNames []string     `json:"scrapePortNames,omitempty"`
+	// PortForwards has the time of the last port-forward to each pod, by UID, for as long as session-hold. It is by the
+	// webhook's clock, which costs a little precision and no safety where that is off.
+	PortForwards map[string]time.Time `json:"portForwards,omitempty"`
+	BusyCheck    BusyCheck            `json:"busyCheck,omitzero"`
+	// IdleAfter is zero for never.
+	IdleAfter time.Duration `json:"idleAfter,omitempty"`
+
 	// Connections and Outbound are the keep-awake setting.
 	Connections bool `json:"connections,omitempty"`
 	Outbound    bool `json:"outbound,omitempty"`

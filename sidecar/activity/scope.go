@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/internal/wire"
@@ -14,7 +15,11 @@ type Scope struct {
 	wire.Metering
 	// Served are the app's ports that a Service targets, and Metered those of them that are not ignored.
 	Served, Metered []uint16
-	ignored         []uint16
+	// BusyPort is the port of the BusyCheck; zero if the pod has none of that name.
+	BusyPort uint16
+	// ForwardedAt is this pod's entry in PortForwards, or zero.
+	ForwardedAt      time.Time
+	ignored, scraped []uint16
 }
 
 // NewScope resolves the metering for the pod.
@@ -23,6 +28,13 @@ func NewScope(metering wire.Metering, pod *podconfig.Config) *Scope {
 		Metering: metering,
 		Served:   resolve(metering.Ports, metering.PortNames, pod),
 		ignored:  resolve(metering.IgnorePorts, metering.IgnorePortNames, pod),
+		scraped:  resolve(metering.ScrapePorts, metering.ScrapePortNames, pod),
+		BusyPort: metering.BusyCheck.Port,
+	}
+	if name := metering.BusyCheck.PortName; name != "" {
+		if ports := resolve(nil, []string{name}, pod); len(ports) > 0 {
+			s.BusyPort = ports[0]
+		}
 	}
 	s.Metered = slices.DeleteFunc(slices.Clone(s.Served), s.IgnoresPort)
 	return s
@@ -52,6 +64,9 @@ func (s *Scope) Meters(port uint16) bool { return slices.Contains(s.Metered, por
 
 // IgnoresPort reports whether ignore-ports lists the port.
 func (s *Scope) IgnoresPort(port uint16) bool { return slices.Contains(s.ignored, port) }
+
+// IsScrapePort reports whether the port is named for metrics.
+func (s *Scope) IsScrapePort(port uint16) bool { return slices.Contains(s.scraped, port) }
 
 // IgnoresPeer reports whether ignore-from covers the address.
 func (s *Scope) IgnoresPeer(addr netip.Addr) bool {

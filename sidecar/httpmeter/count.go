@@ -1,6 +1,7 @@
 package httpmeter
 
 import (
+	"net/http"
 	"strings"
 	"time"
 
@@ -16,9 +17,9 @@ const (
 
 // A session is its follower's ledger. The callers of these methods hold its lock.
 
-func (s *session) begin(method, target, agent string) bool {
+func (s *session) begin(method, target, agent string, scrape bool) bool {
 	scope := s.meter.scope.Load()
-	if !s.within(scope) || scope.HealthChecks.Match(method, target, agent) {
+	if !s.within(scope) || scrape && method == http.MethodGet || scope.HealthChecks.Match(method, target, agent) {
 		return false
 	}
 	// The query stays out of the Sleeper's status, as it can hold secrets.

@@ -8,7 +8,7 @@ const maxPending = 10_000
 // ledger is told what a follower sees.
 type ledger interface {
 	// begin reports whether the request counts. If so, end follows.
-	begin(method, target, agent string) bool
+	begin(method, target, agent string, scrape bool) bool
 	end()
 	// moved is data that belongs to no request, as on a WebSocket.
 	moved()
@@ -89,7 +89,7 @@ func (f *follower) begin(h *head) {
 	keep(&f.target, h.target)
 	keep(&f.agent, h.agent)
 	f.protocol, f.tied = protoHTTP1, f.tied || h.last || h.bound
-	f.counts = f.ledger.begin(f.method, f.target, f.agent)
+	f.counts = f.ledger.begin(f.method, f.target, f.agent, h.scrape)
 	f.pending = append(f.pending, exchange{counts: f.counts, isHead: f.method == http.MethodHead, isConnect: f.method == http.MethodConnect})
 }
 

@@ -17,7 +17,7 @@ type journal struct {
 	inFlight int
 }
 
-func (j *journal) begin(method, target, agent string) bool {
+func (j *journal) begin(method, target, agent string, _ bool) bool {
 	j.entries = append(j.entries, strings.TrimSpace(method+" "+target+" "+agent))
 	j.inFlight++
 	return true

@@ -3,6 +3,8 @@ package httpmeter
 import (
 	"bytes"
 	"math"
+
+	"lull.dev/lull/internal/healthcheck"
 )
 
 // maxLine is how much of a line is kept. The rest of a longer one passes unread.
@@ -20,6 +22,8 @@ type head struct {
 	last bool
 	// bound says that the request authenticates the connection, not just itself.
 	bound bool
+	// scrape says that it has a header that only scrapers send.
+	scrape bool
 }
 
 // event is what a scanner stops for.
@@ -200,6 +204,8 @@ func (h *head) field(line []byte) event {
 		h.agent = append(h.agent[:0], bytes.TrimSpace(value)...)
 	case is(name, "authorization"):
 		h.bound = bindsConnection(value)
+	case is(name, "accept"), is(name, healthcheck.ScrapeHeader):
+		h.scrape = h.scrape || healthcheck.MarksScrape(string(name), string(value))
 	}
 	return needMore
 }

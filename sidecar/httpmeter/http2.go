@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 
 	"golang.org/x/net/http2/hpack"
+
+	"lull.dev/lull/internal/healthcheck"
 )
 
 // From RFC 9113.
@@ -82,6 +84,7 @@ type streams struct {
 	fromClient, fromApp framer
 	decoder             *hpack.Decoder
 	method, path, agent string
+	scrape              bool
 	// newest is the highest stream that has opened. A header block on a lower one holds trailers.
 	newest uint32
 	// open says of each stream in flight whether it counts.
@@ -99,6 +102,8 @@ func newStreams(l ledger) *streams {
 			s.path = field.Value
 		case "user-agent":
 			s.agent = field.Value
+		default:
+			s.scrape = s.scrape || healthcheck.MarksScrape(field.Name, field.Value)
 		}
 	})
 	s.decoder.SetAllowedMaxDynamicTableSize(maxHeaderBytes)
@@ -124,9 +129,9 @@ func (s *streams) clientFrame(f *frame) bool {
 		}
 		if f.stream > s.newest {
 			s.newest = f.stream
-			s.open[f.stream] = s.begin(s.method, s.path, s.agent)
+			s.open[f.stream] = s.begin(s.method, s.path, s.agent, s.scrape)
 		}
-		s.method, s.path, s.agent = "", "", ""
+		s.method, s.path, s.agent, s.scrape = "", "", "", false
 	}
 	return true
 }

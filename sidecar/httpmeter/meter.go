@@ -35,6 +35,8 @@ type Options struct {
 	PodIPs   []netip.Addr
 	Activity *activity.Log
 	Log      *zap.Logger
+	// MemoryLimit is that of the process, in bytes. Zero is none.
+	MemoryLimit int64
 }
 
 // Meter proxies the ports that the webhook moved. It is safe for concurrent use.
@@ -43,6 +45,9 @@ type Meter struct {
 	scope    atomic.Pointer[activity.Scope]
 	stopping atomic.Bool
 	tally    tally
+	// maxSessions and spareBuffers, which counts down the large ones, keep the meter within MemoryLimit.
+	maxSessions  int64
+	spareBuffers atomic.Int64
 	// These are the constants of the same names, but for tests.
 	crowdGap, loanAge time.Duration
 
@@ -56,6 +61,9 @@ type Meter struct {
 func New(opts Options) *Meter {
 	m := &Meter{opts: opts, crowdGap: crowdGap, loanAge: loanAge, listeners: map[uint16][]net.Listener{}, sessions: map[*session]struct{}{}}
 	m.scope.Store(&activity.Scope{})
+	sessions, buffers := budget(opts.MemoryLimit)
+	m.maxSessions = sessions
+	m.spareBuffers.Store(buffers)
 	return m
 }
 
@@ -92,6 +100,7 @@ func (m *Meter) Serve(listener *net.TCPListener, port uint16) {
 				time.Sleep(acceptPause)
 				continue
 			}
+			m.makeRoom()
 			s := newSession(m, client, port, pool)
 			m.mu.Lock()
 			m.sessions[s] = struct{}{}

@@ -294,3 +294,40 @@ func TestShutdownCutsNoStream(t *testing.T) {
 	}
 	podnet.Eventually(t, "the shutdown ends", ended.Load)
 }
+
+func TestScrapesDoNotCount(t *testing.T) {
+	for _, h2c := range []bool{false, true} {
+		r := newRig(t)
+		r.serve(&http.Server{Handler: http.NotFoundHandler()})
+		client := r.client(h2c)
+		send := func(method, header, value string) uint64 {
+			request := must(http.NewRequest(method, "http://"+r.front+"/stats", nil))
+			request.Header.Set(header, value)
+			_ = must(client.Do(request)).Body.Close()
+			return r.Requests()
+		}
+		got := [...]uint64{
+			send(http.MethodGet, "X-Prometheus-Scrape-Timeout-Seconds", "10"), send(http.MethodGet, "Accept", "text/plain;version=0.0.4;q=1"),
+			send(http.MethodGet, "Accept", "text/plain"), send(http.MethodPost, "Accept", "application/openmetrics-text"),
+		}
+		if got != [...]uint64{0, 0, 1, 2} {
+			t.Errorf("with h2c %t the count went %v", h2c, got)
+		}
+	}
+}
+
+func TestIdleClientsMakeRoomWhenMemoryIsShort(t *testing.T) {
+	const room = 10
+	r := newRig(t, func(m *Meter) { m.maxSessions, _ = budget(2 * room * sessionCost) })
+	r.serve(&http.Server{Handler: http.NotFoundHandler()})
+	for i := range room + 4 {
+		conn := r.dial()
+		must(io.WriteString(conn, "GET / HTTP/1.1\r\nHost: app\r\n\r\n"))
+		if _, err := http.ReadResponse(bufio.NewReader(conn), nil); err != nil {
+			t.Fatalf("client %d: %v", i, err)
+		}
+		if sessions := len(r.snapshot()); sessions > room {
+			t.Fatalf("%d sessions, with room for %d", sessions, room)
+		}
+	}
+}

@@ -99,7 +99,7 @@ func (s *session) run() {
 		return
 	}
 	for {
-		err := pump(s.client, s.forward)
+		err := s.meter.pump(s.client, s.forward)
 		switch {
 		case errors.Is(err, io.EOF):
 			s.clientEnded()
@@ -136,7 +136,7 @@ func (s *session) adopt(upstream *net.TCPConn) {
 	}
 	s.upstream, s.loan, s.canReplay, s.passed = upstream, nil, false, traffic{}
 	s.pumps.Go(func() {
-		s.appEnded(upstream, pump(upstream, func(data []byte) error { return s.deliver(upstream, data) }))
+		s.appEnded(upstream, s.meter.pump(upstream, func(data []byte) error { return s.deliver(upstream, data) }))
 	})
 }
 
@@ -206,6 +206,9 @@ func (s *session) deliver(from *net.TCPConn, data []byte) error {
 // hear takes note of the app's data, which must then be passed to write. The caller holds mu.
 func (s *session) hear(data []byte) {
 	s.heard, s.canReplay, s.writing = time.Now(), false, true
+	if cap(s.replay) > smallBuffer {
+		s.replay = nil // sessionCost has no room for it
+	}
 	s.passed.received += uint64(len(data))
 	s.follower.fromApp(data)
 }

@@ -26,17 +26,19 @@ var (
 )
 
 // pump hands what it reads to sink, until either fails. A clean end is io.EOF.
-func pump(from *net.TCPConn, sink func([]byte) error) error {
+func (m *Meter) pump(from *net.TCPConn, sink func([]byte) error) error {
 	small := smallBuffers.Get().(*[smallBuffer]byte)
 	defer smallBuffers.Put(small)
 	for {
 		n, err := relay(from, small[:], sink)
-		if err == nil && n == smallBuffer {
+		if err == nil && n == smallBuffer && m.spareBuffers.Load() > 0 {
+			m.spareBuffers.Add(-1)
 			large := largeBuffers.Get().(*[largeBuffer]byte)
 			for err == nil && n >= smallBuffer {
 				n, err = relay(from, large[:], sink)
 			}
 			largeBuffers.Put(large)
+			m.spareBuffers.Add(1)
 		}
 		if err != nil {
 			return err

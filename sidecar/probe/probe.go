@@ -70,6 +70,19 @@ func Run(ctx context.Context, p *podconfig.Probe, podIP netip.Addr) ([]Hop, erro
 	return nil, fmt.Errorf("cannot run a probe of kind %q", p.Kind)
 }
 
+// Status sends a plain HTTP probe's request, and returns the status of the first answer.
+func Status(ctx context.Context, p *podconfig.Probe, podIP netip.Addr) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout(p))
+	defer cancel()
+	transport := http.Transport{DisableKeepAlives: true, DisableCompression: true}
+	response, err := transport.RoundTrip(newRequest(p, podIP).WithContext(ctx))
+	if err != nil {
+		return 0, err
+	}
+	_ = response.Body.Close()
+	return response.StatusCode, nil
+}
+
 func runHTTP(ctx context.Context, p *podconfig.Probe, podIP netip.Addr) (hops []Hop, err error) {
 	client := http.Client{
 		Transport: &http.Transport{

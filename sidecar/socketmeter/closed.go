@@ -56,14 +56,19 @@ func (m *Meter) judgeClosed(s *sockdiag.Socket) {
 	peer, counts := m.peerOf(s)
 	c := m.conns[s.Cookie]
 	delete(m.conns, s.Cookie)
-	if !counts {
-		return
-	}
 	if c == nil {
 		c = newConn(s, now)
-		m.view.expect(c, peer)
+		if counts {
+			m.view.expect(c, peer)
+		}
 	}
-	if !c.client && (bare(s) || !peer.Outbound && m.kubelet.claim(peer.Addr, peer.Port, requestSize(s), c.began)) {
+	forgiven := !counts ||
+		!c.client && (bare(s) || !peer.Outbound && m.kubelet.claim(peer.Addr, peer.Port, requestSize(s), c.began)) ||
+		m.excused(c, s, peer, false, now)
+	if forgiven {
+		if m.inbound(s.Local.Port()) && s.Remote.Port() != 0 {
+			m.counting.note(visit{at: c.began, from: s.Remote.Addr(), port: s.Local.Port()})
+		}
 		return
 	}
 	if c.busy {
@@ -124,14 +129,22 @@ func (m *Meter) tune(now time.Time) error {
 		}
 		*h = hearing{since: now}
 	}
-	if wanted := m.wanted(); wanted != h.subscribed {
-		if err := m.opts.Closes.Subscribe(wanted); err != nil {
-			return err
-		}
-		h.subscribed = wanted
-		if wanted {
-			m.doubt = m.opts.Now()
-		}
+	wanted := m.wanted() && (!m.counting.on || m.counting.listens)
+	begins := wanted && !h.subscribed
+	err := m.subscribe(wanted)
+	if begins {
+		m.doubt = m.opts.Now()
 	}
+	return err
+}
+
+func (m *Meter) subscribe(on bool) error {
+	if on == m.hearing.subscribed {
+		return nil
+	}
+	if err := m.opts.Closes.Subscribe(on); err != nil {
+		return err
+	}
+	m.hearing.subscribed = on
 	return nil
 }

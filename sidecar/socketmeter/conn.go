@@ -1,17 +1,23 @@
 package socketmeter
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"time"
 
+	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/sidecar/sockdiag"
 )
 
 const (
 	// requestCap is how long unanswered data counts as a request in flight.
 	requestCap = 10 * time.Minute
-	// reflexCap takes its place for data that came right after the app's own. That may be the next request,
-	// but it is also how an idle HTTP/2 connection ends up: with a window update or an acknowledgement.
+	// reflexCap takes its place for what looks like the end of an idle HTTP/2 connection: a window update or an
+	// acknowledgement, right after the app's own data.
 	reflexCap = 30 * time.Second
+	// leastHTTP1 is below the size of an HTTP/1 request, and above the mean of HTTP/2's segments without a body.
+	leastHTTP1 = 64
 	// reflexWindow, plus two round trips, is "right after".
 	reflexWindow = 50 * time.Millisecond
 
@@ -39,6 +45,14 @@ type conn struct {
 	waiting, settled bool
 	// client says that it is no probe, and busy that it was in progress at the last look.
 	client, busy bool
+
+	// judged is how far it has been held against the habits, as of judgedAt. unjudgedSince is when more was first seen.
+	judged                  totals
+	judgedAt, unjudgedSince time.Time
+	// habitual says that its last exchange was a habit.
+	habitual bool
+	// rested is its totals at the last look at which it waited for nothing.
+	rested totals
 }
 
 func newConn(s *sockdiag.Socket, now time.Time) *conn {
@@ -55,6 +69,9 @@ func (c *conn) update(s *sockdiag.Socket) (moved bool) {
 	if !c.settled {
 		c.waiting = peerSpokeLast(s, s.BareOut > c.bareBefore)
 		c.settled = sinceData(s) > maxAckDelay
+	}
+	if !c.waiting {
+		c.rested = totalsOf(s)
 	}
 	return moved
 }
@@ -79,12 +96,47 @@ func peerSpokeLast(s *sockdiag.Socket, ackedBare bool) bool {
 	}
 }
 
-// patience is how long the socket's unanswered data counts as a request in flight.
-func patience(s *sockdiag.Socket) time.Duration {
-	if s.DataOut > 0 && s.SinceSent-s.SinceReceived <= reflexWindow+2*s.RTT {
+// requestLimit is how long the socket's unanswered data counts as a request in flight.
+func (c *conn) requestLimit(s *sockdiag.Socket, speaks protocol) time.Duration {
+	reflex := s.DataOut > 0 && s.SinceSent-s.SinceReceived <= reflexWindow+2*s.RTT
+	small := s.BytesIn-c.rested.received < leastHTTP1*uint64(s.DataIn-c.rested.segments)
+	if reflex && (speaks == http2 || speaks == anyHTTP && small) {
 		return reflexCap
 	}
 	return requestCap
+}
+
+// protocol is what a port may speak, by its name and number.
+type protocol uint8
+
+const (
+	anyHTTP protocol = iota
+	http2
+	notHTTP
+)
+
+// databasePorts are those of MySQL, PostgreSQL, Redis, memcached and MongoDB, whose requests are as small as HTTP/2's frames.
+var databasePorts = []uint16{3306, 5432, 6379, 11211, 27017}
+
+func protocolOf(pod *podconfig.Config, number uint16) protocol {
+	var name string
+	for _, c := range pod.Containers {
+		for _, port := range c.Ports {
+			if port.Number == number {
+				name = cmp.Or(name, port.Name)
+			}
+		}
+	}
+	named := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) })
+	}
+	switch {
+	case named("grpc", "h2", "http2"):
+		return http2
+	case named("http", "web", "tls") || name == "" && !slices.Contains(databasePorts, number):
+		return anyHTTP
+	}
+	return notHTTP
 }
 
 // newRequests estimates the requests answered since it was last asked. Each takes at least one segment

@@ -33,8 +33,12 @@ type Options struct {
 	// PodIPs are the pod's addresses, primary first. Traffic from them is the pod talking to itself, as
 	// the sidecar's probes and the http meter do.
 	PodIPs []netip.Addr
-	// IsLink recognises the places that the sidecar itself connects to.
+	// Dialled recognises, by its cookie, a socket that the sidecar itself has opened.
+	Dialled func(cookie uint64) bool
+	// IsLink recognises the same by the remote address, and may be nil. Dialled is surer: some networks rewrite that address.
 	IsLink func(netip.AddrPort) bool
+	// Sweep, if there is one, gives what Explain would be told now. Only Read calls it.
+	Sweep  func() int
 	Log    *activity.Log
 	Table  Table
 	Closes Closes
@@ -51,6 +55,7 @@ type Meter struct {
 	mu      sync.Mutex
 	scope   *activity.Scope
 	kubelet *kubelet
+	habits  habits
 	conns   map[uint64]*conn
 	// listeners tell inbound connections from outbound ones.
 	listeners map[uint16]bool
@@ -59,9 +64,10 @@ type Meter struct {
 	// fault is an error from between two readings.
 	fault error
 
-	view    view
-	hearing hearing
-	load    load
+	view     view
+	hearing  hearing
+	counting counting
+	load     load
 	// lastRequest is when the load last grew.
 	lastRequest time.Time
 }
@@ -78,6 +84,8 @@ func New(opts Options) *Meter {
 		stirred:   make(chan struct{}, 1),
 		scope:     &activity.Scope{},
 		kubelet:   newKubelet(opts.Pod, podIP, now),
+		habits:    newHabits(opts.Pod),
+		counting:  counting{since: now},
 		conns:     map[uint64]*conn{},
 		listeners: map[uint16]bool{},
 		load:      load{since: now, sampled: now},
@@ -96,6 +104,7 @@ func (m *Meter) SetScope(scope *activity.Scope) {
 		m.load = load{since: now, sampled: now, stale: true}
 	}
 	m.scope, m.view.dumped = scope, time.Time{}
+	m.habits.setForwarded(scope.ForwardedAt)
 	m.fault = errors.Join(m.fault, m.tune(now))
 }
 
@@ -110,12 +119,17 @@ func (m *Meter) AddNodeAddr(addr netip.Addr) {
 func (m *Meter) Explain(accepted int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.explain(accepted)
+}
+
+func (m *Meter) explain(accepted int) {
 	// A count of the requests in flight may have made a dump, whose counters have these already.
 	if !m.view.sampled {
 		m.view.expected.Accepted += uint64(accepted)
 	}
 	m.view.sampled = false
 	m.hearing.accepted += uint64(accepted)
+	m.counting.accepted += uint64(accepted)
 }
 
 // AddRedirects says where the app redirects p, which is one of the pod's probes.
@@ -132,15 +146,17 @@ func (m *Meter) Retire(p *podconfig.Probe) {
 	m.kubelet.retire(p)
 }
 
-// Read brings the Log up to date. With thorough it lists every socket, where it would otherwise trust
-// the counters that say that nothing is new.
+// Read brings the Log up to date. With thorough it lists every socket and hears every close, where it would otherwise
+// trust the counters that say that nothing is new.
 func (m *Meter) Read(thorough bool) activity.Reading {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	err := errors.Join(m.refresh(thorough), m.fault)
+	err := errors.Join(m.count(thorough, m.opts.Now()), m.refresh(thorough), m.fault)
 	m.fault = nil
 	if err != nil || m.hearing.deaf {
 		m.doubt = m.opts.Now()
+	} else if !thorough {
+		m.startCounting(m.opts.Now())
 	}
 	m.stir()
 	return activity.Reading{
@@ -170,7 +186,9 @@ func (m *Meter) refresh(thorough bool) error {
 	return nil
 }
 
-func (m *Meter) wanted() bool { return len(m.scope.Metered) > 0 || m.scope.Outbound }
+func (m *Meter) wanted() bool {
+	return len(m.scope.Metered) > 0 || m.scope.Outbound || m.habits.forwarded()
+}
 
 // Stop calls release at a moment when the Table and Closes are not in use, so that it can close them.
 func (m *Meter) Stop(release func()) {

@@ -31,6 +31,8 @@ type view struct {
 	looked, dumped time.Time
 	// expected is what the counters show if every connection since the last dump is accounted for.
 	expected sockdiag.Counters
+	// accounted says that the last look found the counters as expected.
+	accounted bool
 	// sampled says that the load was sampled since the last Explain.
 	sampled bool
 	// others counts the established sockets that were not in connections at the last dump.
@@ -65,8 +67,9 @@ func (m *Meter) look(thorough bool) error {
 	}
 	previous := v.looked
 	v.looked = now
+	v.accounted = counters.Accepted == v.expected.Accepted
 	if !thorough && now.Sub(v.dumped) < dumpEvery {
-		nothingNew := counters.Accepted == v.expected.Accepted && (!m.scope.Outbound || counters.Dialled == v.expected.Dialled)
+		nothingNew := v.accounted && (!m.scope.Outbound || counters.Dialled == v.expected.Dialled)
 		if nothingNew && len(m.conns) <= fewConns {
 			return m.survey(m.lookUpKnown)
 		}
@@ -91,8 +94,14 @@ func (m *Meter) survey(list func(func(*sockdiag.Socket)) error) error {
 		return err
 	}
 	for cookie, c := range m.conns {
-		// One that is gone stays for a pass, as the report of its close may be on the way.
-		if v.pass-c.pass > 1 {
+		switch {
+		case c.pass != v.pass && m.counting.on:
+			// Its last data went unheard. One that was born while counting has had a beat's turn, or has ended the count.
+			if c.began.Before(m.counting.since) {
+				m.doubt = m.opts.Now()
+			}
+			delete(m.conns, cookie)
+		case v.pass-c.pass > 1: // it stays for a pass, as the report of its close may be on the way
 			delete(m.conns, cookie)
 		}
 	}
@@ -131,16 +140,22 @@ func (m *Meter) peerOf(s *sockdiag.Socket) (wire.Peer, bool) {
 		return wire.Peer{}, false
 	case m.scope.Meters(port):
 		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr)
+	case addr.IsLoopback() && m.listeners[port]: // a port-forward can reach any port
+		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr) && !m.scope.IgnoresPort(port)
 	case !m.scope.Outbound || m.inbound(port) || addr.IsLoopback():
 		return wire.Peer{}, false
 	}
-	counts := !m.scope.IgnoresPort(s.Remote.Port()) && !m.scope.IgnoresPeer(addr) && !m.opts.IsLink(s.Remote)
+	counts := !m.scope.IgnoresPort(s.Remote.Port()) && !m.scope.IgnoresPeer(addr) && !m.isLink(s)
 	return wire.Peer{Addr: addr, Port: s.Remote.Port(), Outbound: true}, counts
+}
+
+func (m *Meter) isLink(s *sockdiag.Socket) bool {
+	return m.opts.Dialled != nil && m.opts.Dialled(s.Cookie) || m.opts.IsLink != nil && m.opts.IsLink(s.Remote)
 }
 
 // inbound reports whether a connection with this local port was accepted, not dialled.
 func (m *Meter) inbound(port uint16) bool {
-	return m.listeners[port] || port == podconfig.ReadyPort || port == podconfig.PeerPort || slices.Contains(m.scope.Served, port)
+	return m.listeners[port] || port >= podconfig.LivePort && port <= podconfig.ReadyPort || slices.Contains(m.scope.Served, port)
 }
 
 func (m *Meter) judgeOpen(s *sockdiag.Socket) {
@@ -162,6 +177,9 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 	}
 	c.pass = v.pass
 	if !c.client && !peer.Outbound && m.kubelet.mayBe(peer.Addr, peer.Port, requestSize(s), c.began, now.Sub(c.began)) {
+		return
+	}
+	if m.excused(c, s, peer, true, now) {
 		return
 	}
 	open := s.State == sockdiag.Established && !peer.Outbound
@@ -191,7 +209,7 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 		inFlight = inFlight || !c.waiting && s.SinceSent != s.SinceReceived && s.State == sockdiag.Established && s.SinceSent < reflexCap
 	} else {
 		answering := s.State == sockdiag.Established || s.State == sockdiag.CloseWait
-		inFlight = inFlight || c.waiting && answering && s.SinceReceived < patience(s)
+		inFlight = inFlight || c.waiting && answering && s.SinceReceived < c.requestLimit(s, protocolOf(m.opts.Pod, peer.Port))
 		m.addRequests(float64(c.newRequests(s)))
 		if inFlight {
 			v.inFlight++

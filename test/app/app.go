@@ -11,7 +11,7 @@
 //	GET, PUT /files/NAME         a file in DataDir
 //	GET  /ws                     a WebSocket echo
 //	GET  /metrics, /healthz      always 200
-//	GET  /readyz                 200 once the readiness delay is over; PUT /readyz?ok=false makes it fail
+//	GET  /readyz                 200 once the readiness delay is over, and takes an id too; PUT /readyz?ok=false makes it fail
 package app
 
 import (

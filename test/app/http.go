@@ -73,7 +73,8 @@ func (s *state) handler() http.Handler {
 	mux.HandleFunc("PUT /files/{name...}", writeFile)
 	mux.Handle("GET /files/", http.StripPrefix("/files", http.FileServer(http.Dir(DataDir))))
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		s.count(r)
 		if !s.ready() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -112,12 +113,7 @@ func (s *state) reply(w http.ResponseWriter, r *http.Request) {
 	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok {
 		reply.Port = local.Port
 	}
-	if id := r.URL.Query().Get("id"); id != "" {
-		s.mu.Lock()
-		s.seen[id]++
-		reply.Seen = s.seen[id]
-		s.mu.Unlock()
-	}
+	reply.Seen = s.count(r)
 	if r.ContentLength != 0 {
 		var err error
 		if reply.Bytes, reply.SHA256, err = Hash(r.Body); err != nil {
@@ -129,6 +125,18 @@ func (s *state) reply(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(reply)
 	}
+}
+
+// count returns how often a request with this one's id has come, or zero if it has none.
+func (s *state) count(r *http.Request) int {
+	id := r.URL.Query().Get("id")
+	if id == "" {
+		return 0
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seen[id]++
+	return s.seen[id]
 }
 
 func (s *state) listSeen(w http.ResponseWriter, _ *http.Request) {

@@ -83,7 +83,7 @@ func TestFailedWakeGivesItsCause(t *testing.T) {
 	failing := func(inEvent, toClients string, sabotage func(*harness.Env, *harness.Workload) (mend func())) func(*harness.Env) {
 		return func(e *harness.Env) {
 			e = e.NewNamespace()
-			web := e.Deploy("web", harness.Probes(1), harness.Setting("wake-timeout", "8s"))
+			web := e.Deploy("web", harness.Probes(1), harness.Setting("wake-timeout", "8s"), noWakeOnDeploy)
 			web.WaitAsleep()
 			mend := sabotage(e, web)
 			// On a busy node the first attempt may end before the kubelet has met the fault.

@@ -140,7 +140,8 @@ func TestScraperIsNamedAndCanBeIgnored(t *testing.T) {
 		"metrics-port": func(e *harness.Env) {
 			web := e.Deploy("metrics", harness.Ports("http", "metrics"))
 			scrape(e, "http://"+web.Addr("metrics")+"/metrics")
-			followAdvice(e, web, app.PortMetrics, "ignore-ports")
+			web.WaitAsleep()
+			web.StaysAsleep(4 * time.Second)
 		},
 		"port-of-no-service": func(e *harness.Env) {
 			web := e.Deploy("unnamed", harness.Setting("idle-after", "1h"))

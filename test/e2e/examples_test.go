@@ -16,6 +16,7 @@ import (
 )
 
 // Every file in examples/, and every YAML block in the docs, is applied and must then do what it says.
+// TestRealSoftwareSleepsAndWakes does so for examples/notes.
 func TestExamples(t *testing.T) {
 	e := harness.New(t)
 	accepted := func(name string) func(*harness.Env) {
@@ -47,7 +48,7 @@ func TestExamples(t *testing.T) {
 	}
 
 	cases := map[string]func(*harness.Env){}
-	for _, pattern := range []string{"examples/*", "docs/*.md", "README.md"} {
+	for _, pattern := range []string{"examples/*.yaml", "docs/*.md", "README.md"} {
 		files, err := filepath.Glob(harness.Path(pattern))
 		e.Must(err)
 		for _, file := range files {

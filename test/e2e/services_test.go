@@ -67,12 +67,12 @@ func TestServicesChangedWhileAsleepAreFollowed(t *testing.T) {
 	e.Edit(web.Service, func() { web.Service.Spec.Ports = harness.Service("", "", "http", "alt").Spec.Ports })
 	wakesThrough(web.Addr("alt"), app.PortAlt)
 
-	added := harness.Service("added", "web", "metrics")
+	added := harness.Service("added", "web", "alt")
 	e.Create(added)
-	e.WaitListening(harness.Addr(added, "metrics"))
+	e.WaitListening(harness.Addr(added, "alt"))
 	e.Must(e.Client.Delete(e.Ctx, web.Service))
 	web.WaitWithdrawn()
-	wakesThrough(harness.Addr(added, "metrics"), app.PortMetrics)
+	wakesThrough(harness.Addr(added, "alt"), app.PortAlt)
 
 	e.Must(e.Client.Delete(e.Ctx, added))
 	web.WaitEvent(api.ReasonNoService)

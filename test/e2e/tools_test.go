@@ -62,10 +62,22 @@ func TestWhatLullDoesNotOwnStaysAsItIs(t *testing.T) {
 	}
 }
 
+// noWakeOnDeploy is for a test that changes a sleeper's template, and wants its own request to wake it.
+var noWakeOnDeploy = harness.Setting("wake-on-deploy", "false")
+
 func manifestOf(e *harness.Env, deployment *appsv1.Deployment) string {
 	text, err := yaml.Marshal(deployment)
 	e.Must(err)
 	return string(text)
+}
+
+// chartOf writes a chart of the one Deployment, and returns its folder.
+func chartOf(e *harness.Env, deployment *appsv1.Deployment) string {
+	chart := e.T.TempDir()
+	e.Must(os.Mkdir(filepath.Join(chart, "templates"), 0o755))
+	e.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: app, version: 1.0.0}"), 0o644))
+	e.Must(os.WriteFile(filepath.Join(chart, "templates", "app.yaml"), []byte(manifestOf(e, deployment)), 0o644))
+	return chart
 }
 
 // The field case "GitOps sync undoes the sleep".
@@ -121,17 +133,22 @@ func TestChangesWhileAsleep(t *testing.T) {
 	e.Concurrently(map[string]func(*harness.Env){
 		// Helm 4 applies on the server, and fails if another manager owns the replicas.
 		"helm-upgrade": func(e *harness.Env) {
-			chart, spec := e.T.TempDir(), harness.NewSpec("charted", harness.Args("-name={{.Values.version}}"))
+			spec := harness.NewSpec("charted", harness.Args("-name={{.Values.version}}"))
 			e.Create(spec.Service)
-			e.Must(os.Mkdir(filepath.Join(chart, "templates"), 0o755))
-			e.Must(os.WriteFile(filepath.Join(chart, "Chart.yaml"), []byte("{apiVersion: v2, name: app, version: 1.0.0}"), 0o644))
-			e.Must(os.WriteFile(filepath.Join(chart, "templates", "app.yaml"), []byte(manifestOf(e, spec.Deployment())), 0o644))
+			chart := chartOf(e, spec.Deployment())
 			e.Helm("install", "app", chart, "--set", "version=v1")
 			web := e.Workload("Deployment", spec.Name)
 			web.WaitAsleep()
 			e.Helm("upgrade", "app", chart, "--set", "version=v2")
 			wantVersion(e, web, "v2")
 			web.WaitEvent(api.ReasonWaking, "helm")
+			// A new template is a deploy, and no fight over the replicas, however soon it follows a sleep.
+			web.WaitAsleep()
+			e.Helm("upgrade", "app", chart, "--set", "version=v3")
+			wantVersion(e, web, "v3")
+			if backoff := web.Sleeper().Status.Backoff; backoff != nil {
+				e.T.Errorf("Lull backs off: %+v", backoff)
+			}
 		},
 		"kubectl-apply": func(e *harness.Env) {
 			spec := harness.NewSpec("applied")
@@ -154,7 +171,7 @@ func TestChangesWhileAsleep(t *testing.T) {
 			}
 		},
 		"rollout-and-undo": func(e *harness.Env) {
-			web := e.Deploy("rolled", harness.Args("-name=v1"))
+			web := e.Deploy("rolled", harness.Args("-name=v1"), noWakeOnDeploy)
 			web.WaitAsleep()
 			web.EditPod(version("v2"))
 			web.StaysAsleep(2 * time.Second)
@@ -164,7 +181,7 @@ func TestChangesWhileAsleep(t *testing.T) {
 			wantVersion(e, web, "v1")
 		},
 		"rollout-while-waking": func(e *harness.Env) {
-			web := e.Deploy("interrupted", harness.Probes(1))
+			web := e.Deploy("interrupted", harness.Probes(1), noWakeOnDeploy)
 			web.WaitAsleep()
 			web.EditPod(func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Args = []string{"-ready-delay=1h"} })
 			load := e.StartLoad(harness.LoadSpec{URL: web.URL("/"), Clients: 3, Requests: 1})

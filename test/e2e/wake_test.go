@@ -56,7 +56,7 @@ func TestNoRequestIsLostAtTheEdges(t *testing.T) {
 					})
 					time.Sleep(upTo(8 * time.Second))
 				} else {
-					web.WaitState(v1alpha1.Asleep)
+					web.WaitReason(api.ReasonIdled)
 					time.Sleep(upTo(3 * time.Second))
 				}
 				spec := harness.LoadSpec{URL: web.URL("/"), Open: true, Every: upTo(600 * time.Millisecond), Requests: 6}
@@ -157,7 +157,7 @@ func TestWakeThatOutlastsTheIdlePeriod(t *testing.T) {
 	e := harness.New(t)
 	const startup = 18 * time.Second
 	slowToWake := func(e *harness.Env, hold time.Duration) *harness.Workload {
-		web := e.Deploy(caseName(e), harness.Probes(1), harness.Setting("wake-timeout", hold.String()))
+		web := e.Deploy(caseName(e), harness.Probes(1), harness.Setting("wake-timeout", hold.String()), noWakeOnDeploy)
 		web.WaitAsleep()
 		web.EditPod(func(pod *corev1.PodTemplateSpec) {
 			pod.Spec.Containers[0].Args = []string{"-ready-delay=" + startup.String()}
@@ -190,7 +190,7 @@ func TestWakeThatOutlastsTheIdlePeriod(t *testing.T) {
 
 func TestAbandonedRequestsDoNotPileUp(t *testing.T) {
 	e := harness.New(t)
-	stuck, healthy := e.Deploy("stuck", harness.Probes(1)), e.Deploy("healthy")
+	stuck, healthy := e.Deploy("stuck", harness.Probes(1), noWakeOnDeploy), e.Deploy("healthy")
 	stuck.WaitAsleep()
 	healthy.WaitAsleep()
 	stuck.EditPod(func(pod *corev1.PodTemplateSpec) { pod.Spec.Containers[0].Args = []string{"-ready-delay=1h"} })

@@ -138,11 +138,8 @@ supervise() {
 }
 
 import_base_images() {
-  local busybox root=/run/busybox applet
-  busybox=$(PATH=$LAB_CACHE/runtime/bin:$LAB_CACHE/runtime/usr/bin type -P busybox)
-  install -D "$busybox" $root/bin/busybox
-  install -d -m 1777 $root/tmp
-  for applet in $("$busybox" --list); do [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"; done
+  local root=/run/busybox
+  install_busybox $root
   retry ctr version
   archive_image lab.local/pause:1 $root '["sleep", "inf"]' | ctr --namespace k8s.io images import -
   archive_image lab.local/busybox:1 $root '["sh"]' | ctr --namespace k8s.io images import -

@@ -46,3 +46,12 @@ END
   echo "[{\"RepoTags\": [\"$1\"], \"Config\": \"config.json\", \"Layers\": [\"rootfs.tar\"]}]" >"$work/manifest.json"
   tar --create --directory "$work" manifest.json config.json rootfs.tar
 )
+
+# install_busybox DIR makes DIR a root with a shell, the usual small tools and /tmp.
+install_busybox() {
+  local busybox applet
+  busybox=$(PATH=$LAB_CACHE/runtime/bin:$LAB_CACHE/runtime/usr/bin type -P busybox)
+  install -D "$busybox" "$1/bin/busybox"
+  install -d -m 1777 "$1/tmp"
+  for applet in $("$busybox" --list); do [[ $applet == busybox ]] || ln -s busybox "$1/bin/$applet"; done
+}

@@ -49,6 +49,28 @@ expose() {
   done
 }
 
+# conda_image SET NAME PROGRAM... writes SET/NAME.tar, the image lab.local/NAME:1: a shell, and the programs with what they need.
+# They stay under the set's own path, which conda has written into them.
+conda_image() (
+  prefix=$LAB_CACHE/$1 name=$2
+  shift 2
+  root=$(mktemp -d)
+  trap 'rm -r "$root"' EXIT
+  chmod 755 "$root"
+  install_busybox "$root"
+  mkdir -p "$root/etc" "$root$prefix/lib"
+  echo "$name:x:999:999::/tmp:/bin/sh" >"$root/etc/passwd"
+  files=("${@/#/$prefix/bin/}")
+  if [[ $name == postgres ]]; then
+    files+=("$prefix"/lib/{plpgsql,dict_snowball}.so)
+    cp -rL "$prefix/share" "$root$prefix"
+    rm -rf "$root$prefix"/share/{doc,man,info,terminfo,locale}
+  fi
+  for file in "${files[@]}" $(ldd "${files[@]}" | grep -oP '\s\K/\S+' | sort -u); do install -D "$file" "$root$(realpath -s "$file")"; done
+  for program in "$@"; do ln -s "$prefix/bin/$program" "$root/bin/$program"; done
+  archive_image "lab.local/$name:1" "$root" >"$prefix/$name.tar"
+)
+
 fetch_runtime() {
   local name
   unpack_debs runtime etcd-server containerd runc containernetworking-plugins iptables nftables conntrack iproute2 busybox-static
@@ -78,13 +100,27 @@ fetch_bench() {
   for name in nginx haproxy wrk; do wrap bench $name; done
 }
 
+fetch_databases() {
+  fetch runtime
+  from_conda databases postgresql=18 redis-server=8
+  expose databases psql redis-cli
+  conda_image databases postgres postgres initdb psql pg_isready
+  conda_image databases redis redis-server redis-cli
+}
+
+fetch_monitoring() {
+  unpack_debs monitoring victoria-metrics prometheus-redis-exporter
+  wrap monitoring victoria-metrics
+  wrap monitoring redis-exporter prometheus-redis-exporter
+}
+
 # fetch SET... fetches each set that is missing, or whose recipe above has changed since it was fetched.
 fetch() (
   umask 022
   mkdir -p "$LAB_CACHE/bin"
   [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
   for set in "$@"; do
-    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, lint and bench"
+    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, lint and bench"
     exec 9>"$LAB_CACHE/$set.lock"
     flock 9
     [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue

@@ -65,12 +65,25 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.hostIPs
+    - name: LULL_MEMORY_LIMIT
+      valueFrom:
+        resourceFieldRef:
+          divisor: "0"
+          resource: limits.memory
     image: registry.example/lull:1
     imagePullPolicy: IfNotPresent
     lifecycle:
       preStop:
         sleep:
           seconds: 2
+    livenessProbe:
+      failureThreshold: 3
+      httpGet:
+        path: /
+        port: 15959
+      periodSeconds: 3
+      terminationGracePeriodSeconds: 1
+      timeoutSeconds: 3
     name: lull
     ports:
     - containerPort: 15962
@@ -81,12 +94,7 @@ spec:
       periodSeconds: 1
       tcpSocket:
         port: 15961
-    resources:
-      limits:
-        memory: 256Mi
-      requests:
-        cpu: 25m
-        memory: 32Mi
+    resources: {}
     securityContext:
       allowPrivilegeEscalation: false
       capabilities:
@@ -106,6 +114,7 @@ spec:
       readOnly: true
   imagePullSecrets:
   - name: registry
+  terminationGracePeriodSeconds: 32
   volumes:
   - name: lull
     projected:

@@ -57,20 +57,31 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.hostIPs
+    - name: LULL_MEMORY_LIMIT
+      valueFrom:
+        resourceFieldRef:
+          divisor: "0"
+          resource: limits.memory
     image: registry.example/lull:1
     imagePullPolicy: IfNotPresent
+    livenessProbe:
+      failureThreshold: 3
+      httpGet:
+        path: /
+        port: 15959
+      periodSeconds: 30
+      terminationGracePeriodSeconds: 1
+      timeoutSeconds: 10
     name: lull
+    ports:
+    - containerPort: 8080
+      protocol: TCP
     readinessProbe:
       failureThreshold: 1
       periodSeconds: 1
       tcpSocket:
         port: 15961
-    resources:
-      limits:
-        memory: 64Mi
-      requests:
-        cpu: 5m
-        memory: 16Mi
+    resources: {}
     securityContext:
       allowPrivilegeEscalation: false
       capabilities:
@@ -91,6 +102,7 @@ spec:
   fieldOfALaterRelease: kept
   imagePullSecrets:
   - name: registry
+  terminationGracePeriodSeconds: 32
   volumes:
   - name: lull
     projected:

@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   annotations:
-    lull.dev/skipped: its container app uses port 15961, and the sidecar needs 15960
+    lull.dev/skipped: its container app uses port 15961, and the sidecar needs 15959
       to 15961; move that port
     lull.dev/target: Deployment/web
   generateName: web-abc-

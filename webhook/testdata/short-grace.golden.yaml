@@ -54,8 +54,21 @@ spec:
       valueFrom:
         fieldRef:
           fieldPath: status.hostIPs
+    - name: LULL_MEMORY_LIMIT
+      valueFrom:
+        resourceFieldRef:
+          divisor: "0"
+          resource: limits.memory
     image: registry.example/lull:1
     imagePullPolicy: IfNotPresent
+    livenessProbe:
+      failureThreshold: 3
+      httpGet:
+        path: /
+        port: 15959
+      periodSeconds: 30
+      terminationGracePeriodSeconds: 1
+      timeoutSeconds: 10
     name: lull
     readinessProbe:
       failureThreshold: 1

@@ -41,6 +41,10 @@ labels:
 system:serviceaccount:{{ .Release.Namespace }}:lull-controller
 {{- end }}
 
+{{- define "lull.webhookUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:lull-webhook
+{{- end }}
+
 {{/* The values of the label lull.dev/enabled that turn Lull on, as a JSON list. */}}
 {{- define "lull.enabledValues" -}}
 {{- $values := list "1" -}}
@@ -53,7 +57,8 @@ system:serviceaccount:{{ .Release.Namespace }}:lull-controller
 {{- range $name, $value := .Values.defaults }}
 {{- $separator := eq $name "awake-during" | ternary "; " ", " }}
 {{- $text := kindIs "slice" $value | ternary (join $separator $value) (toString $value) }}
-{{ $name }}={{ trim $text | replace "\n" $separator }}
+{{- /* The comma says that an item with spaces is one agent. */}}
+{{ $name }}={{ trim $text | replace "\n" $separator }}{{ if and (eq $name "ignore-agents") (kindIs "slice" $value) }},{{ end }}
 {{- end }}
 {{- end }}
 

@@ -1,6 +1,16 @@
+{{- /* Takes a CEL list of the annotations that may differ between variables.new and variables.old. */}}
+{{- define "lull.onlyAnnotationsChange" -}}
+variables.new.?spec == variables.old.?spec &&
+variables.new.?subsets == variables.old.?subsets &&
+variables.new.metadata.?labels == variables.old.metadata.?labels &&
+variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
+variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+[variables.new, variables.old].all(o, o.metadata.?annotations.orValue({}).all(key, key in {{ . }} ||
+  variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+{{- end }}
 {{- if .Values.admissionPolicy.enabled }}
 {{- $onWorkloads := list "lull.dev/idled-at" "lull.dev/previous-scale" "lull.dev/idled-services" "lull.dev/woken-at" "lull.dev/sleep-requested" }}
-{{- $onPods := list "lull.dev/ca" "lull.dev/controller" "controller.kubernetes.io/pod-deletion-cost" }}
+{{- $onPods := list "lull.dev/ca" "lull.dev/controller" "lull.dev/probe-requested-at" "controller.kubernetes.io/pod-deletion-cost" }}
 {{- $onServices := list "lull.dev/neg-status" }}
 {{- if .Values.openshift.enabled }}
 {{- $onWorkloads = concat $onWorkloads (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/previous-scale") }}
@@ -17,6 +27,7 @@ spec:
     resourceRules:
       - {operations: [CREATE, UPDATE, DELETE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
       - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: ["*"], resources: [services]}
+      - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
       - operations: [UPDATE]
         apiGroups: [""]
         apiVersions: ["*"]
@@ -49,9 +60,18 @@ spec:
       expression: >-
         variables.resource == 'services' && request.namespace == '{{ .Release.Namespace }}' &&
         !(request.name in ['lull-controller', 'lull-webhook'])
+    - name: enabled
+      expression: dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
+    # A StatefulSet does not remove pods that Lull has made unready.
+    - name: drainedPod
+      expression: >-
+        variables.resource == 'pods' && request.operation == 'DELETE' && variables.enabled &&
+        variables.old.metadata.?labels[?'lull.dev/injected'].hasValue() &&
+        variables.old.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'StatefulSet') &&
+        !variables.old.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
     # What is left is someone else's object, which the controller may only annotate.
     - name: foreign
-      expression: variables.resource != 'endpointslices' && variables.subresource != 'scale' && !variables.statsService
+      expression: variables.resource != 'endpointslices' && variables.subresource != 'scale' && !variables.statsService && !variables.drainedPod
     - name: edit
       expression: variables.foreign && request.operation == 'UPDATE'
     - name: ownAnnotations
@@ -76,18 +96,11 @@ spec:
     - message: Lull may not scale down in a namespace that is not labelled lull.dev/enabled=true
       expression: >-
         variables.subresource != 'scale' ||
-        variables.new.?spec.?replicas.orValue(0) >= variables.old.?spec.?replicas.orValue(0) ||
-        dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
+        variables.new.?spec.?replicas.orValue(0) >= variables.old.?spec.?replicas.orValue(0) || variables.enabled
     - message: Lull may change only replicas, through the scale subresource, and its own annotations
       expression: >-
         !variables.edit ||
-        variables.new.?spec == variables.old.?spec &&
-        variables.new.?subsets == variables.old.?subsets &&
-        variables.new.metadata.?labels == variables.old.metadata.?labels &&
-        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
-        variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
-        variables.both.all(o, o.metadata.?annotations.orValue({}).all(key, key in variables.ownAnnotations ||
-          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+        {{- include "lull.onlyAnnotationsChange" "variables.ownAnnotations" | nindent 8 }}
     - message: Lull may change only the condition lull.dev/neg-ready in a pod's status
       expression: >-
         variables.subresource != 'status' ||
@@ -116,14 +129,29 @@ spec:
   matchConstraints:
     resourceRules:
       - {operations: [CREATE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
   matchConditions:
     - name: by-the-webhook
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:lull-webhook'
+      expression: request.userInfo.username == '{{ include "lull.webhookUser" . }}'
+  variables:
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+    - name: pod
+      expression: request.resource.resource == 'pods'
   validations:
+    - message: Lull's webhook may create pods only in a dry run
+      expression: "!variables.pod || request.operation != 'CREATE' || request.?dryRun.orValue(false)"
+    - message: Lull's webhook may change only the annotations that record a pod's sessions
+      expression: >-
+        !variables.pod || request.operation != 'UPDATE' ||
+        {{- include "lull.onlyAnnotationsChange" (toJson (list "lull.dev/exec-at" "lull.dev/session-at" "lull.dev/port-forward-at")) | nindent 8 }}
     - message: Lull's webhook may create only stand-ins for the activator's EndpointSlices, in an enabled namespace
       expression: >-
-        object.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == 'activator.lull.dev' &&
-        object.metadata.?annotations[?'lull.dev/stands-in-for'].orValue('') != '' &&
+        variables.pod ||
+        variables.new.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == 'activator.lull.dev' &&
+        variables.new.metadata.?annotations[?'lull.dev/stands-in-for'].orValue('') != '' &&
         !(request.namespace in ['kube-system', '{{ .Release.Namespace }}']) &&
         dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
 ---

@@ -46,6 +46,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
   {{- else }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [lull-controller], verbs: [get]}
   {{- end }}
 {{- end }}
 ---
@@ -56,6 +57,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch, patch]}
@@ -68,6 +70,9 @@ rules:
   - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [lull], verbs: [delete]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list, watch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch]}
   {{- range .Values.extraKinds }}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch]}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}/scale], verbs: [get, patch]}
@@ -94,6 +99,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services, limitranges, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- if .Values.admissionPolicy.enabled }}
+  # Only with the policy that confines it to dry runs.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create]}

@@ -10,6 +10,11 @@ annotations:
 !(request.userInfo.username in ['{{ include "lull.controllerUser" . }}', 'system:kube-controller-manager']) &&
 !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
 {{- end }}
+{{- define "lull.enabledNamespaces" -}}
+matchExpressions:
+  - {key: lull.dev/enabled, operator: In, values: {{ include "lull.enabledValues" . }}}
+  - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -25,14 +30,28 @@ webhooks:
     clientConfig:
       service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /inject, port: 443}
     namespaceSelector:
-      matchExpressions:
-        - {key: lull.dev/enabled, operator: In, values: {{ include "lull.enabledValues" . }}}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list "kube-system" .Release.Namespace | uniq | toJson }}}
+      {{- include "lull.enabledNamespaces" . | nindent 6 }}
     matchConditions:
+      - name: not-its-own-dry-run
+        expression: request.userInfo.username != '{{ include "lull.webhookUser" . }}'
       - name: may-belong-to-a-workload
         expression: has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(o, !(o.kind in ['Job', 'DaemonSet', 'Node']))
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+  - name: deploy.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /deploy, port: 443}
+    namespaceSelector:
+      {{- include "lull.enabledNamespaces" . | nindent 6 }}
+    matchConditions:
+      - name: new-template-at-zero
+        expression: oldObject.spec.?replicas.orValue(1) == 0 && object.spec.template != oldObject.spec.template
+    rules:
+      - {operations: [UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], scope: Namespaced}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -61,6 +80,36 @@ webhooks:
       {{- range .Values.extraKinds }}
       - {operations: [CREATE, UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}], scope: Namespaced}
       {{- end }}
+  - name: zero.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /warn, port: 443}
+    namespaceSelector:
+      {{- include "lull.enabledNamespaces" . | nindent 6 }}
+    matchConditions:
+      - name: not-lull-or-kubernetes
+        expression: {{ include "lull.notLullOrKubernetes" . | quote }}
+      - name: from-zero-to-zero
+        expression: object.?spec.?replicas.orValue(0) == 0 && oldObject.?spec.?replicas.orValue(0) == 0
+    rules:
+      - {operations: [UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments/scale, statefulsets/scale], scope: Namespaced}
+      {{- range .Values.extraKinds }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}/scale], scope: Namespaced}
+      {{- end }}
+  - name: session.lull.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {namespace: {{ .Release.Namespace | quote }}, name: lull-webhook, path: /session, port: 443}
+    namespaceSelector:
+      {{- include "lull.enabledNamespaces" . | nindent 6 }}
+    rules:
+      - {operations: [CONNECT], apiGroups: [""], apiVersions: [v1], resources: [pods/exec, pods/attach, pods/portforward], scope: Namespaced}
   - name: stand-in.lull.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun

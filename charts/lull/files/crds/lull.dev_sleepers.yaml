@@ -314,6 +314,10 @@ spec:
                 - Waking
                 - Unmanaged
                 type: string
+              templateHash:
+                description: TemplateHash stands for the pod template of a sleeping
+                  workload, so that a new leader can tell a deploy.
+                type: string
               wantedScale:
                 description: WantedScale is the workload's replica count.
                 format: int32

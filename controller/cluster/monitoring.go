@@ -1,0 +1,43 @@
+package cluster
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// scraperNames are those of the images and containers of monitoring servers.
+var scraperNames = []string{
+	"prometheus", "prometheus-server", "vmagent", "vmsingle", "victoria-metrics", "alloy", "grafana-agent", "telegraf", "metricbeat",
+	"otc-container", "opentelemetry-collector", "opentelemetry-collector-contrib", "opentelemetry-collector-k8s", "nri-prometheus",
+}
+
+// IsScraper reports whether the pod is a known monitoring server.
+func IsScraper(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return slices.Contains(scraperNames, c.Name) || isScraperImage(c.Image)
+	})
+}
+
+func isScraperImage(image string) bool {
+	name, _, _ := strings.Cut(path.Base(image), "@")
+	name, _, _ = strings.Cut(name, ":")
+	return slices.Contains(scraperNames, name)
+}
+
+// IsScrapePort reports whether the Service's port, or the container's behind it, is named for metrics.
+func IsScrapePort(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	return namedFor(port, declared, "metrics", "metric", "exporter")
+}
+
+// ServesClients is false for a port that only monitoring and probes would call. Those never wake a workload.
+func ServesClients(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	return !IsScrapePort(port, declared) && !namedFor(port, declared, "health", "healthz", "probe", "probes", "pprof")
+}
+
+func namedFor(port corev1.ServicePort, declared []corev1.ContainerPort, words ...string) bool {
+	parts := strings.Split(strings.Join(portNames(port, declared), "-"), "-")
+	return slices.ContainsFunc(parts, func(part string) bool { return slices.Contains(words, part) })
+}

@@ -1,0 +1,155 @@
+package sleep
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/kinds"
+)
+
+// atZero decides for a workload that has no replicas.
+func (d *decider) atZero() Decision {
+	switch woken, _ := time.Parse(time.RFC3339, d.Fence); {
+	case !d.Idled() && d.State == v1alpha1.Asleep && !woken.After(d.Since):
+		// The annotations were replaced while it slept, as `kubectl rollout undo` does where the webhook is away.
+		return d.asleep(Annotate, d.marks(max(d.SleptScale, 1)))
+	case !d.Idled():
+		d.WakingSince = time.Time{}
+		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
+	case d.State == v1alpha1.Unmanaged && d.marksAreStale():
+		return Decision{State: v1alpha1.Unmanaged, Verdict: scaledToZero, Action: Annotate, Annotations: noMarks(), Recheck: restingRecheck}
+	}
+	d.SleptScale = d.PreviousScale()
+	cause, attended := "", false
+	switch hold := d.hold(); {
+	case d.stopped():
+		return d.asleep(NoAction, nil)
+	case hold.Found():
+		cause, attended = "it must be awake ("+string(hold.Reason)+"). "+hold.Message, hold.Reason == api.ReasonNeeded
+	case d.Settings.DryRun:
+		cause = "dry-run is set"
+	case d.deployed() && d.Settings.WakeOnDeploy:
+		cause = newTemplate
+	case d.Held > 0 && d.now.Sub(d.HeldSince) < heldPatience:
+		decision := d.asleep(NoAction, nil)
+		decision.Recheck = heldPatience
+		return decision
+	case d.Held > 0:
+		cause, attended = "a connection is waiting", true
+	case d.Fence != "":
+		cause, attended = "it was asked to, with "+api.WokenAt, true
+	default:
+		return d.asleep(NoAction, nil)
+	}
+	d.WakingSince = d.now
+	d.Unattended = !attended
+	decision := d.waking()
+	decision.Action, decision.WakeCause = Wake, cause
+	return decision
+}
+
+const newTemplate = "its pod template has changed"
+
+// deployed reports whether the pod template has changed since the workload was last seen asleep.
+func (d *decider) deployed() bool { return d.SleptTemplate != "" && d.SleptTemplate != d.TemplateHash }
+
+// marksAreStale reports whether the marks of a sleep are older than somebody else's zero, as after `kubectl rollout undo`.
+func (d *decider) marksAreStale() bool {
+	idled, err := time.Parse(time.RFC3339, d.Annotations[api.IdledAt])
+	return err == nil && idled.Before(d.Since) && !d.Obstacle.LeftAlone()
+}
+
+func noMarks() map[string]string {
+	removals := map[string]string{}
+	for _, key := range api.StateAnnotations {
+		removals[key] = ""
+	}
+	return removals
+}
+
+func (d *decider) stopped() bool { return d.Settings.Stopped && !d.Obstacle.LeftAlone() }
+
+// stop takes a workload to zero at once, as a person has asked. It does not where that would lose data.
+func (d *decider) stop() Decision {
+	why := cmp.Or(volumes(d.Subject), d.undone())
+	switch {
+	case d.Paused:
+		why = paused
+	case d.Settings.DryRun:
+		why = verdict(api.ReasonWouldIdle, "It is marked %sstopped. Without dry-run it would go to 0 replicas.", api.Prefix)
+	case d.Idled():
+		why = verdict(api.ReasonStarting, "It was scaled up, though it is marked %sstopped.", api.Prefix)
+	}
+	if why.Found() {
+		return Decision{State: v1alpha1.Awake, Verdict: why, Recheck: restingRecheck}
+	}
+	d.SleptScale = d.Replicas
+	return d.asleep(ScaleToZero, d.marks(d.Replicas))
+}
+
+func (d *decider) asleep(action Action, annotations map[string]string) Decision {
+	d.WakingSince = time.Time{}
+	d.SleptTemplate = d.TemplateHash
+	if len(d.Pods) > 0 {
+		d.SleptRequests = requestsOf(d.Subject, d.SleptScale)
+	}
+	if slices.ContainsFunc(d.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }) {
+		d.SleptAt = d.now // a StatefulSet's pods go one by one, each after a scale-down that is news to it
+	}
+	decision := Decision{State: v1alpha1.Asleep, Action: action, Annotations: annotations, Recheck: restingRecheck}
+	if d.Replicas == 0 {
+		decision.Delete = nextToDelete(d.Subject)
+	}
+	if d.stopped() {
+		decision.Verdict = verdict(api.ReasonStopped, "It is marked %sstopped, so it stays at zero and wakes for nobody. "+
+			"Run `kubectl lull start %s -n %s` to bring it back.", api.Prefix, d.Ref.Target(), d.Ref.Namespace)
+		return decision
+	}
+	var by []string
+	for _, service := range d.WakeServices() {
+		by = append(by, "a connection to Service "+service.Name)
+	}
+	for _, dependent := range d.Dependents {
+		by = append(by, "the waking of "+dependent.Ref.Target())
+	}
+	if len(d.Settings.AwakeDuring) > 0 {
+		by = append(by, "the start of its awake-during hours")
+	}
+	decision.Verdict = verdict(api.ReasonIdled, "Scaled from %d to 0. It wakes on %.800s.", d.SleptScale, strings.Join(by, ", or "))
+	return decision
+}
+
+// nextToDelete does a StatefulSet's job where it would not: it removes no pod while two are unready, as drained ones are.
+// Making them ready again would send clients to pods that are about to stop. The order is the StatefulSet's own.
+func nextToDelete(s *cluster.Subject) *corev1.Pod {
+	if s.Kind != kinds.StatefulSet || len(s.Pods) < 2 || slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }) {
+		return nil
+	}
+	last := slices.MaxFunc(s.Pods, func(a, b *corev1.Pod) int { return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name)) })
+	if cluster.Ready(last) || !cluster.HasContainer(&last.Spec, api.SidecarContainer) {
+		return nil
+	}
+	return last
+}
+
+// marks are the annotations of a sleep.
+func (d *decider) marks(replicas int32) map[string]string {
+	var byPodLabel []string
+	for _, service := range d.Services {
+		if !d.SelectsTemplate(service) {
+			byPodLabel = append(byPodLabel, service.Name)
+		}
+	}
+	return map[string]string{
+		api.IdledAt: d.now.UTC().Format(time.RFC3339), api.PreviousScale: strconv.Itoa(int(replicas)),
+		api.IdledServices: strings.Join(byPodLabel, ","), api.SleepRequested: "", api.WokenAt: "",
+	}
+}

@@ -1,0 +1,240 @@
+package socketmeter
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/wire"
+	"lull.dev/lull/sidecar/activity"
+	"lull.dev/lull/sidecar/probe"
+	"lull.dev/lull/sidecar/sockdiag"
+)
+
+// Some callers are no clients: a pod's own exec probes and exporters, which call over loopback, and monitoring servers.
+// Clients share their addresses, since a port-forward arrives over loopback too, and Prometheus also sends alerts. So the
+// meter forgives a habit, not an address: a request of the same size that the same caller has sent to the same port before.
+
+const (
+	// habitAfter is how often a request counts before it is a habit.
+	habitAfter = 2
+	maxHabits  = 32
+	// A scrape's request is a GET with several headers. A shorter one is from a simpler client.
+	leastScrape, mostScrape = 150, 4096
+	// An exchange is over once it has been answered and then silent for pause. One that may be a habit has slowExchange
+	// to get there, or forwardedExchange while it may as well be a port-forward's.
+	pause             = 250 * time.Millisecond
+	slowExchange      = 5 * time.Second
+	forwardedExchange = time.Second
+	// rateMargin lets a habit run a little faster than its average.
+	rateMargin = 1.25
+	// unknownRate, in connections a second, is for an exporter that has not yet shown its own.
+	unknownRate = 0.2
+)
+
+// totals are a connection's running counts.
+type totals struct {
+	received, sent uint64
+	segments       uint32
+}
+
+func totalsOf(s *sockdiag.Socket) totals {
+	return totals{received: s.BytesIn, sent: s.BytesAcked + uint64(s.Unacked), segments: s.DataIn}
+}
+
+// exchange is what a connection has carried since it was last judged.
+type exchange struct {
+	totals
+	// began is the connection's start, and lasting says that it has stayed open.
+	began   time.Time
+	lasting bool
+}
+
+// size is the mean of the caller's segments, which does not depend on how many rounds lie between two looks.
+func (e exchange) size() uint64 { return e.received / uint64(e.segments) }
+
+type habit struct {
+	addr        netip.Addr
+	port        uint16
+	size        uint64
+	first, last time.Time
+	seen        int
+	// forwarded says that it began during a port-forward, and so may be a client's.
+	forwarded bool
+	// usualRate is its connections a second before the port-forward, and tokens are what it may spend of its rate.
+	usualRate, tokens float64
+}
+
+// habits has the latest to be seen first.
+type habits struct {
+	known []*habit
+	// probes counts the pod's lasting exec probes, and probeRate is their runs a second.
+	probes    int
+	probeRate float64
+	// neighbours says that the pod has a second container, which may poll the app.
+	neighbours bool
+	// forwardedSince is the first of the port-forwards that may still be open, or zero.
+	forwardedSince time.Time
+}
+
+func newHabits(pod *podconfig.Config) habits {
+	h := habits{neighbours: len(pod.Containers) > 1}
+	for _, c := range pod.Containers {
+		for _, p := range []*podconfig.Probe{c.Readiness, c.Liveness} {
+			if p != nil && !probe.Runnable(p) {
+				h.probes++
+				h.probeRate += 1 / probe.Period(p).Seconds()
+			}
+		}
+	}
+	return h
+}
+
+func (h *habits) forwarded() bool { return !h.forwardedSince.IsZero() }
+
+// setForwarded takes the time of the last port-forward, or zero once that is too long ago.
+func (h *habits) setForwarded(at time.Time) {
+	switch {
+	case at.IsZero():
+		h.forwardedSince = time.Time{}
+		h.known = slices.DeleteFunc(h.known, func(k *habit) bool { return k.forwarded })
+	case !h.forwarded():
+		h.forwardedSince = at
+		for _, k := range h.known {
+			k.forwarded = k.addr.IsLoopback() && !k.first.Before(at)
+			k.usualRate = unknownRate
+			if span := k.last.Sub(k.first); k.seen > habitAfter && span > 0 {
+				k.usualRate = float64(k.seen-1) / span.Seconds()
+			}
+		}
+	}
+}
+
+// mayHave reports whether the peer is one whose habits are forgiven.
+func (h *habits) mayHave(peer wire.Peer, scope *activity.Scope) bool {
+	switch {
+	case peer.Outbound:
+		return false
+	case peer.Addr.IsLoopback():
+		return h.neighbours || h.probes > 0
+	}
+	return scope.IsScrapePort(peer.Port) || slices.Contains(scope.Scrapers, peer.Addr)
+}
+
+// expects reports whether the peer's next exchange could be forgiven.
+func (h *habits) expects(peer wire.Peer) bool {
+	return slices.ContainsFunc(h.known, func(k *habit) bool {
+		return k.addr == peer.Addr && k.port == peer.Port && k.seen >= habitAfter && !k.forwarded
+	})
+}
+
+// forgive records an exchange, and reports whether it was a habit.
+func (h *habits) forgive(peer wire.Peer, e exchange, scope *activity.Scope, now time.Time) bool {
+	loopback := peer.Addr.IsLoopback()
+	switch {
+	case loopback && e.lasting && (!h.neighbours || h.forwarded() && !e.began.Before(h.forwardedSince)):
+		return false // a probe's connection ends, and an exporter's is older than the port-forward
+	case !loopback && !looksLikeScrape(e, scope.IsScrapePort(peer.Port)):
+		return false
+	}
+	k := h.find(peer, e.size(), now)
+	elapsed := now.Sub(k.last)
+	k.last = now
+	k.seen++
+	if !loopback || e.lasting {
+		return k.seen > habitAfter
+	}
+	return h.spend(k, elapsed) && k.seen > habitAfter && !k.forwarded
+}
+
+// looksLikeScrape tells a scrape from an alert or a remote write, whose answer is shorter than the request.
+func looksLikeScrape(e exchange, onScrapePort bool) bool {
+	return e.sent > e.received && e.size() <= mostScrape && (onScrapePort || e.size() >= leastScrape)
+}
+
+// spend reports whether a habit on loopback keeps to the rate that the pod itself accounts for. A client that sends
+// just what the probe does is then still seen, as the surplus.
+func (h *habits) spend(k *habit, elapsed time.Duration) bool {
+	rate := h.probeRate
+	if h.neighbours && !h.forwarded() {
+		return true
+	} else if h.neighbours {
+		rate = max(rate, k.usualRate)
+	}
+	k.tokens = min(k.tokens+rateMargin*rate*elapsed.Seconds(), float64(2*h.probes+2))
+	if k.tokens < 1 {
+		return false
+	}
+	k.tokens--
+	return true
+}
+
+// find moves the habit to the front. A new one takes the place of the stalest.
+func (h *habits) find(peer wire.Peer, size uint64, now time.Time) *habit {
+	const fin = 1 // counts as a byte, if it came
+	k := &habit{
+		addr: peer.Addr, port: peer.Port, size: size, first: now, last: now,
+		forwarded: h.forwarded() && peer.Addr.IsLoopback(), tokens: math.Inf(1),
+	}
+	at := slices.IndexFunc(h.known, func(o *habit) bool {
+		return o.addr == k.addr && o.port == k.port && o.size <= size+fin && size <= o.size+fin
+	})
+	if at >= 0 {
+		k = h.known[at]
+		h.known = slices.Delete(h.known, at, at+1)
+	}
+	h.known = slices.Insert(h.known[:min(len(h.known), maxHabits-1)], 0, k)
+	return k
+}
+
+// excused reports whether all that a connection has done so far is no client's doing, or may yet turn out so.
+func (m *Meter) excused(c *conn, s *sockdiag.Socket, peer wire.Peer, open bool, now time.Time) bool {
+	// On a port of no Service only a port-forward counts. The pod's habits there are learned all the same.
+	uncounted := !peer.Outbound && !m.scope.Meters(peer.Port) && (!m.habits.forwarded() || c.began.Before(m.habits.forwardedSince))
+	if !m.habits.mayHave(peer, m.scope) {
+		return uncounted
+	}
+	limit := slowExchange
+	if m.habits.forwarded() && peer.Addr.IsLoopback() {
+		limit = forwardedExchange
+	}
+	young := now.Sub(c.began) < limit
+	unanswered := s.DataIn > 0 && (s.DataOut == 0 || s.SinceReceived < s.SinceSent)
+	if s.DataIn == c.judged.segments && (!open || !young || s.DataIn > 0) {
+		// Nothing new was asked. A habit's connection counts only if the app goes on working for it.
+		overdue := unanswered && s.SinceReceived >= limit || s.DataOut != c.dataOut && now.Sub(c.judgedAt)-s.SinceSent >= limit
+		c.habitual = c.habitual && !overdue
+		return c.excuse(s, uncounted || c.habitual)
+	}
+	if c.unjudgedSince.IsZero() {
+		c.unjudgedSince = now
+	}
+	unfinished := open && (young || sinceData(s) < pause || unanswered && s.SinceReceived < limit)
+	if unfinished && (c.habitual || !c.client) && now.Sub(c.unjudgedSince) < limit && m.habits.expects(peer) {
+		return true
+	}
+	if s.DataIn == c.judged.segments {
+		return uncounted
+	}
+	latest := totalsOf(s)
+	e := exchange{began: c.began, lasting: open && !young, totals: totals{
+		received: latest.received - c.judged.received, sent: latest.sent - c.judged.sent, segments: latest.segments - c.judged.segments,
+	}}
+	c.judged = latest
+	c.judgedAt = now
+	c.unjudgedSince = time.Time{}
+	c.habitual = m.habits.forgive(peer, e, m.scope, now)
+	return c.excuse(s, uncounted || c.habitual)
+}
+
+// excuse keeps a forgiven exchange from being counted later, and returns forgiven.
+func (c *conn) excuse(s *sockdiag.Socket, forgiven bool) bool {
+	if forgiven {
+		c.update(s)
+		c.newRequests(s)
+		c.busy = false
+	}
+	return forgiven
+}
