@@ -161,3 +161,33 @@ func TestNoKubeconfigReachesNoServer(t *testing.T) {
 		t.Errorf("status %d, %q", status, stderr)
 	}
 }
+
+func TestStopAndStart(t *testing.T) {
+	marked := map[string]string{"stopped": "true"}
+	atZero := v1alpha1.SleeperStatus{State: v1alpha1.Asleep, Reason: api.ReasonStopped, Message: "It stays at zero.", Settings: marked}
+	losing := keptAwake(api.ReasonUnsupported, "Scaling down would delete its volumes.")
+	losing.Settings = marked
+	r := newRig(t, namespace("shop", true), newApp("shop/web"), newApp("shop/db"))
+	r.tenant = true
+	r.run("stop web", r.becomes("web", atZero))
+	r.wantAnnotation("web", stopped, "true")
+	r.run("stop db", r.becomes("db", losing))
+	r.run("wake web")
+	r.run("why web")
+	r.run("start web", r.becomes("web", active))
+	r.wantAnnotation("web", stopped, "")
+}
+
+func TestWhatAWakeOrASleepCostsIsNamed(t *testing.T) {
+	r := newRig(t, namespace("shop", false), newApp("shop/store", func(a *app) {
+		spec := &a.deployment.Spec.Template.Spec
+		spec.Volumes = []corev1.Volume{{Name: "files", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+		spec.Containers = []corev1.Container{{
+			VolumeMounts:   []corev1.VolumeMount{{Name: "files", MountPath: "/tmp/"}, {Name: "files", MountPath: "/tmpl"}},
+			ReadinessProbe: &corev1.Probe{InitialDelaySeconds: 20},
+		}}
+	}))
+	for _, line := range []string{"enable --dry-run", "enable", "why store"} {
+		r.run(line)
+	}
+}

@@ -25,7 +25,7 @@ func TestWarnings(t *testing.T) {
 	} {
 		request := podRequest(must(yaml.YAMLToJSON([]byte(tc.object))))
 		request.Kind.Kind = tc.kind
-		response := warner{lookup: shop(nil).lookup}.Handle(t.Context(), request)
+		response := warner{shop(nil).config, shop(nil).lookup}.Handle(t.Context(), request)
 		got := strings.Join(response.Warnings, "\n")
 		if !response.Allowed || len(response.Warnings) != min(len(tc.want), 1) || !strings.Contains(got, tc.want) {
 			t.Errorf("%s %s: allowed is %t, with warnings %q; want %q", tc.kind, tc.object, response.Allowed, got, tc.want)

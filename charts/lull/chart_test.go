@@ -227,7 +227,7 @@ func TestManualGivesAReasonForEachPermission(t *testing.T) {
 		for _, cells := range row.FindAllStringSubmatch(section, -1) {
 			for resource := range strings.SplitSeq(strings.NewReplacer("`", "", "KIND", "rollouts").Replace(cells[2]), ", ") {
 				for verb := range strings.SplitSeq(cells[3], ", ") {
-					if all.Insert(cells[1] + " " + resource + " " + verb); cells[4] == "always" || cells[4] == "self mode" {
+					if all.Insert(cells[1] + " " + resource + " " + verb); slices.Contains([]string{"always", "self mode", "`admissionPolicy`"}, cells[4]) {
 						byDefault.Insert(cells[1] + " " + resource + " " + verb)
 					}
 				}

@@ -128,7 +128,10 @@ func TestAnythingAtAnyStepCallsItOff(t *testing.T) {
 		"a held connection": func(s *scene) { s.base.Held = 1 },
 		"a wake's fence":    func(s *scene) { s.set("woken-at", "now") },
 		"a meter's fault":   func(s *scene) { s.edit = func(o *stats.Observed) { o.Fault = "blind" } },
-		"a new pod":         func(s *scene) { s.subject.Pods = append(s.subject.Pods, newPod("b", false, s.now)) },
+		"an exec": func(s *scene) {
+			s.subject.Pods[0].Annotations = map[string]string{api.ExecAt: s.now.Format(time.RFC3339Nano)}
+		},
+		"a new pod": func(s *scene) { s.subject.Pods = append(s.subject.Pods, newPod("b", false, s.now)) },
 	} {
 		for _, step := range []Step{Publishing, AwaitingProxies, AwaitingWithdrawal, AwaitingSamples} {
 			s := newScene(t)
@@ -172,6 +175,24 @@ func TestWhatKeepsAQuietWorkloadUp(t *testing.T) {
 		{api.ReasonUnsupported, "headless", service(func(s *corev1.ServiceSpec) { s.ClusterIP = corev1.ClusterIPNone })},
 		{api.ReasonUnsupported, "publishNotReadyAddresses", service(func(s *corev1.ServiceSpec) { s.PublishNotReadyAddresses = true })},
 		{api.ReasonNoService, "nothing could wake it", setting("ignore-ports", "8080")},
+		{api.ReasonNoService, "named for metrics", service(func(s *corev1.ServiceSpec) { s.Ports[0].Name = "http-metrics" })},
+		{api.ReasonUnsupported, "Kuma", func(s *scene) { s.workload.Template.Labels["kuma.io/sidecar-injection"] = "enabled" }},
+		{api.ReasonUnsupported, "Consul", func(s *scene) { s.subject.Pods[0].Spec.InitContainers = []corev1.Container{{Name: "consul-dataplane"}} }},
+		{api.ReasonUnsupported, "volumes: discard", func(s *scene) {
+			s.workload.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}}}
+		}},
+		{api.ReasonUnsupported, "whenScaled", func(s *scene) { s.set("stopped", "true"); s.workload.LosesVolumes = true }},
+		{api.ReasonRollingOut, "earlier template", func(s *scene) {
+			s.subject.Pods = append(s.subject.Pods, newPod("b", false, epoch))
+			s.subject.Pods[1].Labels = map[string]string{"pod-template-hash": "next"}
+		}},
+		{api.ReasonRoutingStalled, "its latest change", func(s *scene) { s.workload.Unobserved = true }},
+		{api.ReasonInSession, "13:00:00Z", func(s *scene) {
+			s.subject.Pods[0].Annotations = map[string]string{api.SessionAt: epoch.Format(time.RFC3339)}
+		}},
+		{api.ReasonBusy, "at work", func(s *scene) { s.set("busy-check", "80/"); s.edit = func(o *stats.Observed) { o.Work = wire.Working } }},
+		{api.ReasonStarting, "older than that setting", setting("busy-check", "80/")},
+		{api.ReasonStatsMissing, "CrashLoopBackOff", func(s *scene) { s.subject.Pods[0] = withBrokenSidecar(newPod("a", false, epoch)) }},
 		{api.ReasonOwnedElsewhere, "Postgres main", func(s *scene) { s.workload.Owner = &metav1.OwnerReference{Kind: "Postgres", Name: "main"} }},
 		{api.ReasonOwnedElsewhere, "KEDA", func(s *scene) {
 			s.subject.HPA = &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{Kind: "ScaledObject"}}}}

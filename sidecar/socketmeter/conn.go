@@ -14,8 +14,10 @@ const (
 	// requestCap is how long unanswered data counts as a request in flight.
 	requestCap = 10 * time.Minute
 	// reflexCap takes its place for what looks like the end of an idle HTTP/2 connection: a window update or an
-	// acknowledgement, right after the app's own data.
+	// acknowledgement, right after the app's own data. It does so too where the answer may in fact have come last.
 	reflexCap = 30 * time.Second
+	// keepAliveAge is below the idle time after which any usual program sends a TCP keep-alive.
+	keepAliveAge = 10 * time.Second
 	// leastHTTP1 is below the size of an HTTP/1 request, and above the mean of HTTP/2's segments without a body.
 	leastHTTP1 = 64
 	// reflexWindow, plus two round trips, is "right after".
@@ -52,7 +54,10 @@ type conn struct {
 	// habitual says that its last exchange was a habit.
 	habitual bool
 	// rested is its totals at the last look at which it waited for nothing.
-	rested totals
+	rested    totals
+	restedOut uint32
+	// inherited says that it may be older than the meter.
+	inherited bool
 }
 
 func newConn(s *sockdiag.Socket, now time.Time) *conn {
@@ -71,7 +76,7 @@ func (c *conn) update(s *sockdiag.Socket) (moved bool) {
 		c.settled = sinceData(s) > maxAckDelay
 	}
 	if !c.waiting {
-		c.rested = totalsOf(s)
+		c.rested, c.restedOut = totalsOf(s), s.DataOut
 	}
 	return moved
 }
@@ -97,10 +102,14 @@ func peerSpokeLast(s *sockdiag.Socket, ackedBare bool) bool {
 }
 
 // requestLimit is how long the socket's unanswered data counts as a request in flight.
-func (c *conn) requestLimit(s *sockdiag.Socket, speaks protocol) time.Duration {
+func (c *conn) requestLimit(s *sockdiag.Socket, speaks protocol, now time.Time) time.Duration {
+	in, out := s.DataIn-c.rested.segments, s.DataOut-c.restedOut
 	reflex := s.DataOut > 0 && s.SinceSent-s.SinceReceived <= reflexWindow+2*s.RTT
-	small := s.BytesIn-c.rested.received < leastHTTP1*uint64(s.DataIn-c.rested.segments)
-	if reflex && (speaks == http2 || speaks == anyHTTP && small) {
+	small := s.BytesIn-c.rested.received < leastHTTP1*uint64(in)
+	// A tie is broken by a bare acknowledgement, and on an older connection a keep-alive may have been that.
+	aged := c.inherited || now.Sub(c.began)-s.SinceReceived > keepAliveAge
+	mayBeAnswered := s.SinceSent == s.SinceReceived && in <= out && (in == 1 || aged)
+	if mayBeAnswered || reflex && (speaks == http2 || speaks == anyHTTP && small) {
 		return reflexCap
 	}
 	return requestCap

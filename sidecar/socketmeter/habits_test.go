@@ -204,3 +204,18 @@ func TestARequestRightAfterAnAnswer(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeepAliveDoesNotTurnAnInstantAnswerIntoALongRequest(t *testing.T) {
+	k := newKernel(wire.Metering{}, podconfig.Container{Ports: []podconfig.Port{{Name: "redis", Number: appPort}}})
+	s := talk(k.connect(client), 30, 100)
+	k.wait(time.Second)
+	k.quiet()
+	k.wait(15 * time.Second)
+	s.BareOut++
+	talk(talk(s, 30, 100), 30, 100)
+	k.wait(time.Second)
+	k.quiet()
+	if k.wait(reflexCap); k.quiet() == 0 {
+		t.Error("it is still in flight")
+	}
+}

@@ -47,7 +47,8 @@ type Options struct {
 
 // Meter is the socket meter. It is safe for concurrent use.
 type Meter struct {
-	opts Options
+	opts    Options
+	started time.Time
 	// stirred wakes the load sampler.
 	stirred chan struct{}
 
@@ -81,6 +82,7 @@ func New(opts Options) *Meter {
 	now := opts.Now()
 	return &Meter{
 		opts:      opts,
+		started:   now,
 		stirred:   make(chan struct{}, 1),
 		scope:     &activity.Scope{},
 		kubelet:   newKubelet(opts.Pod, podIP, now),

@@ -171,6 +171,7 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 	c := m.conns[s.Cookie]
 	if c == nil {
 		c = newConn(s, now)
+		c.inherited = v.pass == 1 && sinceData(s) > now.Sub(m.started)
 		m.conns[s.Cookie] = c
 	} else if c.pass == v.pass {
 		return // a dump repeats a socket when its neighbours change
@@ -209,7 +210,7 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 		inFlight = inFlight || !c.waiting && s.SinceSent != s.SinceReceived && s.State == sockdiag.Established && s.SinceSent < reflexCap
 	} else {
 		answering := s.State == sockdiag.Established || s.State == sockdiag.CloseWait
-		inFlight = inFlight || c.waiting && answering && s.SinceReceived < c.requestLimit(s, protocolOf(m.opts.Pod, peer.Port))
+		inFlight = inFlight || c.waiting && answering && s.SinceReceived < c.requestLimit(s, protocolOf(m.opts.Pod, peer.Port), now)
 		m.addRequests(float64(c.newRequests(s)))
 		if inFlight {
 			v.inFlight++

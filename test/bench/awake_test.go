@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"regexp"
 	"testing"
 	"time"
 
@@ -33,11 +35,25 @@ func TestSocketMeterThroughput(t *testing.T) {
 	}
 	t.Logf("meanwhile the sidecar used %.1f millicores", 1000*(e.Usage(sidecar).CPUSeconds-used)/time.Since(began).Seconds())
 
-	// An idle one does listen, and the kernel then reports every closed socket on the node.
+}
+
+// A sidecar with no port to meter never listens for closed sockets, so it stands for none.
+func TestIdleSidecarBesideABusyPod(t *testing.T) {
+	e, plain := exclusive(t)
+	busy, idle := plain.Deploy("web"), e.Deploy("idle", harness.Probes(0))
+	time.Sleep(2 * time.Minute) // in which the meter learns the beats of the pod's probes
 	beside := func(ignoredPorts string) side {
-		return side{unmanaged.workload, func() { managed.Set("ignore-ports", ignoredPorts); time.Sleep(200 * time.Millisecond) }}
+		return side{busy, func() { idle.Set("ignore-ports", ignoredPorts); time.Sleep(200 * time.Millisecond) }}
 	}
-	compare(e, [2]side{beside(""), beside("http")}, *pairs/3, false).report(e, "Any pod beside an idle sidecar", "no Lull", 0.98)
+	t.Logf("netlink sockets in the idle pod that hear of closes: %d", closeListeners(e, idle))
+	compare(e, [2]side{beside(""), beside("http")}, *pairs, false).report(e, "Any pod beside an idle sidecar", "no Lull", 0.98)
+}
+
+// closeListeners counts the sock_diag sockets in a pod's network that have joined a group.
+func closeListeners(e *harness.Env, w *harness.Workload) int {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/netlink", e.PID(w.Pods()[0], api.SidecarContainer)))
+	e.Must(err)
+	return len(regexp.MustCompile(`(?m)^\S+ +4 +\d+ +0*[1-9a-f]`).FindAll(table, -1))
 }
 
 func TestHTTPMeterThroughput(t *testing.T) {

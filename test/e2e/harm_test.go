@@ -274,6 +274,7 @@ func TestUseIsUse(t *testing.T) {
 		},
 		"port-forward-to-a-port-of-no-service": func(e *harness.Env) {
 			web := e.Deploy("forwarded", held, pollsItself)
+			web.StaysAwake(5 * time.Second) // a habit that began after the port-forward could be a client's
 			url := "http://" + portForward(e, "deployment/"+web.Name, app.PortAlt)
 			stays(web, func() { e.StartLoad(harness.LoadSpec{URL: url, Every: 2 * time.Second, Requests: 11}).WaitClean() })
 		},
