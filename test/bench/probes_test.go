@@ -61,6 +61,8 @@ func (db database) measure(t *testing.T) {
 		workloads = append(workloads, in.Workload("StatefulSet", db.name))
 	}
 	managed, byHand := workloads[0], workloads[1]
+	// Each new pod's first two probes would count as use, and call off a sleep that is asked for so soon.
+	managed.Set("ignore-from", "localhost")
 	managed.WaitReady(1)
 	byHand.WaitReady(1)
 	wake := func(release string) (took time.Duration, answered time.Time) {
