@@ -8,6 +8,8 @@ ARCHES ?= amd64 arm64
 SYSTEMS ?= linux darwin windows
 # Of the property tests. 0 draws a new one.
 SEED ?= 1
+# The commit whose API, stored state and sidecars must keep working.
+RELEASED := 99268b2
 TAGS := e2e,bench,soak
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 lab := test/lab/lab
@@ -19,7 +21,7 @@ race_test := CGO_ENABLED=1 go test -race -vet=off -gcflags=all=-dwarf=false
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint verify unit test e2e e2e-all install down demo bench soak soak-short clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated apidiff vet lint verify unit test test-slow e2e e2e-all install down demo demo-prerequisites bench soak soak-short clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -52,6 +54,9 @@ check-generated:
 	diff -r $$fresh/crds charts/lull/files/crds && diff $$fresh/zz_generated.deepcopy.go api/v1alpha1/zz_generated.deepcopy.go || \
 	{ echo 'generated files are stale: run make generate' >&2; exit 1; }
 
+apidiff:
+	hack/apidiff.sh $(RELEASED)
+
 vet:
 	go vet -tags $(TAGS) ./...
 
@@ -63,15 +68,22 @@ unit: ## Run the unit tests with the race detector
 	@command -v helm >/dev/null || $(lab) fetch clients
 	PATH="$$PATH:$(bin)" RAPID_SEED=$(SEED) $(race_test) ./...
 
-verify: check-generated vet lint unit ## Every check that needs no cluster
+verify: check-generated apidiff vet lint unit ## Every check that needs no cluster
 
-test: unit ## Run the unit tests, then the end-to-end tests
+test: ## Run the unit tests, then the end-to-end tests
+	@hack/prerequisites.sh go gcc git $$(command -v helm >/dev/null || echo micromamba)
+	@if $(lab) check; then $(lab) fetch runtime kubernetes clients databases monitoring browser; fi
+	$(MAKE) unit
 	@if $(lab) check; then $(MAKE) e2e-all; else \
 		printf '\n%s\n%s\n%s\n\n' '################################################################' \
 			'## THE END-TO-END TESTS DID NOT RUN: the lab cannot run here. ##' \
 			'################################################################' >&2; \
 		test -z "$$CI"; \
 	fi
+
+test-slow: ## Run all that is too slow for CI: the longest end-to-end tests, every fault and the benchmarks
+	$(MAKE) e2e-all LONG=1 FROM=$(RELEASED)
+	$(MAKE) soak bench BUILD=0
 
 # BUILD=0 reuses the images and the plugin that are in dist/.
 built := $(if $(filter 0,$(BUILD)),,image app-image plugin)
@@ -81,7 +93,7 @@ install: $(built) ## Start the lab LAB=name if need be, and install Lull from th
 	hack/install.sh
 
 e2e: install $(if $(built),certmanager) ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
-	$(lab) fetch databases monitoring
+	$(lab) fetch databases monitoring browser
 	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
 
 e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh labs side by side; LONG=1 adds the slowest
@@ -90,8 +102,12 @@ e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh
 down: ## Remove the lab LAB=name
 	$(lab) down
 
-demo: $(if $(CONTEXT),,$(filter image,$(built))) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
+demo: $(if $(CONTEXT),,demo-prerequisites $(filter image,$(built))) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
 	test/demo/demo.sh
+
+demo-prerequisites:
+	@hack/prerequisites.sh go
+	@$(lab) check && $(lab) fetch
 
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 	$(lab) fetch bench databases

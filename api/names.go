@@ -16,6 +16,10 @@ const Prefix = "lull.dev/"
 // "false" keeps that workload out.
 const Enabled = Prefix + "enabled"
 
+// TrustedClient is a label of a Namespace. With "true", an egress NetworkPolicy there keeps awake the workloads of other
+// namespaces that its pods could reach, but not wake.
+const TrustedClient = Prefix + "trusted-client"
+
 // Annotations that record a workload's state. A wake needs nothing else.
 const (
 	// IdledAt is the time at which Lull scaled the workload to zero, in RFC 3339.

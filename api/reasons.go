@@ -36,6 +36,7 @@ const (
 	ReasonRollingOut     Reason = "RollingOut"
 	ReasonInSession      Reason = "InSession"
 	ReasonBusy           Reason = "Busy"
+	ReasonOverLimit      Reason = "OverLimit"
 )
 
 // Why Lull leaves a workload alone.

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
@@ -88,24 +87,12 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 		if _, f.dependencies, err = view.Dependencies(ctx, m); err != nil {
 			return nil, err
 		}
-		target := netpol.Target{Namespace: ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)}
-		f.policy, f.policyErr = policies.Obstacle(ctx, target, wakePorts(f.subject))
+		f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
 		f.called, _ = sleep.APIObstacle(ctx, view, f.subject) // few users may read what that needs
 		f.judge(in.paused)
 		all = append(all, f)
 	}
 	return all, nil
-}
-
-func wakePorts(s *cluster.Subject) (ports []intstr.IntOrString) {
-	for _, service := range s.WakeServices() {
-		for _, port := range service.Spec.Ports {
-			if cluster.IsTCP(port) && !s.IgnoresPort(port) {
-				ports = append(ports, port.TargetPort)
-			}
-		}
-	}
-	return ports
 }
 
 func (f *forecast) judge(paused bool) {

@@ -16,6 +16,8 @@ import (
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/timing"
 )
 
 // Config is the controller's part of the chart's values, and where it runs.
@@ -31,12 +33,14 @@ type Config struct {
 	Paused         bool
 	RoutingGrace   time.Duration
 	ActivatorPorts endpoints.PortRange
-	MaxHeld        int
-	OpenShift      bool
-	Profiling      bool
-	Certs          certs.Options
-	NEG            neg.Options
-	External       external.Options
+	// PortsPerNamespace is how many of ActivatorPorts one namespace may hold. Zero sets no limit.
+	PortsPerNamespace int
+	MaxHeld           int
+	OpenShift         bool
+	Profiling         bool
+	Certs             certs.Options
+	NEG               neg.Options
+	External          external.Options
 }
 
 // AddFlags binds the values to flags, and sets their defaults.
@@ -45,8 +49,9 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.Var(c.Defaults, "default", "a setting's default, as name=value; may be repeated")
 	flags.Var(&c.ExtraKinds, "extra-kind", "another kind to manage, as group/version/Kind/resource; may be repeated")
 	flags.BoolVar(&c.Paused, "paused", false, "wake everything, and neither sleep nor autoscale")
-	flags.DurationVar(&c.RoutingGrace, "routing-grace", 4*time.Second, "time that proxies get to follow a change of EndpointSlices")
+	flags.DurationVar(&c.RoutingGrace, "routing-grace", timing.RoutingGrace, "time that proxies get to follow a change of EndpointSlices")
 	flags.Var(&c.ActivatorPorts, "activator-ports", "ports on which to stand in for sleeping Services, as first-last")
+	flags.IntVar(&c.PortsPerNamespace, "activator-ports-per-namespace", limits.NamespacePorts, "how many of those one namespace may hold; 0 sets no limit")
 	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
 	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")
 	flags.BoolVar(&c.Profiling, "pprof", false, "serve /debug/pprof on the metrics port")
@@ -56,8 +61,8 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 }
 
 func (c *Config) validate() error {
-	if c.RoutingGrace < 0 || c.MaxHeld < 1 {
-		return errors.New("--routing-grace must not be negative, and --max-held must be at least 1")
+	if c.RoutingGrace < 0 || c.PortsPerNamespace < 0 || c.MaxHeld < 1 {
+		return errors.New("--routing-grace and --activator-ports-per-namespace must not be negative, and --max-held must be at least 1")
 	}
 	return nil
 }

@@ -30,10 +30,8 @@ import (
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/trust"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/timing"
 )
-
-// drainLimit lies inside the chart's termination grace period.
-const drainLimit = 320 * time.Second
 
 // replica is what all the parts of one process share.
 type replica struct {
@@ -73,7 +71,7 @@ func Run(stop context.Context, config Config) error {
 	defer context.AfterFunc(stop, func() {
 		defer cancel()
 		config.Log.Info("Stopping once no client depends on this replica")
-		limited, done := context.WithTimeout(ctx, drainLimit)
+		limited, done := context.WithTimeout(ctx, timing.ControllerStop)
 		defer done()
 		if err := holding.Drain(limited, config.RoutingGrace+time.Second); err != nil {
 			config.Log.Warn("Could not drain", zap.Error(err))
@@ -166,7 +164,8 @@ func (r *replica) addRouting(ctx context.Context) (publisher *endpoints.Publishe
 		}
 	}
 	publisher = &endpoints.Publisher{
-		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Ports: r.ActivatorPorts, NEGs: groups.Routing, IdledElsewhere: unidler.Idled,
+		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Ports: r.ActivatorPorts, PortsPerNamespace: r.PortsPerNamespace,
+		NEGs: groups.Routing, IdledElsewhere: unidler.Idled,
 	}
 	unidler.OnChange(publisher.Enqueue)
 	return publisher, unidler, errors.Join(

@@ -14,7 +14,7 @@ prefix=${LAB:-e2e}
 rm -rf "$out"
 mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
-test/lab/lab fetch runtime kubernetes clients databases monitoring
+test/lab/lab fetch runtime kubernetes clients databases monitoring browser
 
 remove_labs() { for n in $(seq "$labs"); do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs
@@ -27,7 +27,7 @@ run_lab() {
   test/lab/lab up && hack/install.sh && cd test/e2e || return
   for group in "${@:4}"; do
     E2E_GROUP=$group E2E_CLAIMS=$out/claims ../lab/lab in "$out/e2e.test" \
-      -test.v -test.timeout=25m -test.parallel="${PARALLEL:-$3}" -test.run="${RUN:-}" || status=1
+      -test.v -test.timeout=40m -test.parallel="${PARALLEL:-$3}" -test.run="${RUN:-}" || status=1
   done
   return $status
 }
@@ -46,23 +46,10 @@ for n in $(seq 3 "$labs"); do start_lab "$n" iptables 1 serial; done
 failed=()
 for n in $(seq "$labs"); do wait "${pids[n - 1]}" || failed+=("$n"); done
 
-# Three clusters on two cores can leave a proxy further behind than Lull allows for. So a few failures are shown in
-# full, and then tried on the quiet machine, which decides.
-status=0
 for n in "${failed[@]}"; do
-  log=$(echo "$out/$n"-*.log)
-  grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$log"
-  mapfile -t tests < <(awk '/^--- FAIL/ {print $3}' "$log")
-  if ((${#tests[@]} == 0 || ${#tests[@]} > 3)) || grep -q '^panic:' "$log"; then
-    status=1
-    continue
-  fi
-  echo "e2e: FAILED UNDER LOAD, and run again alone: ${tests[*]}"
-  (IFS='|' && cd test/e2e && LAB=$prefix-$n ../lab/lab in "$out/e2e.test" -test.v -test.timeout=8m -test.parallel=6 -test.run="^(${tests[*]})\$") |
-    tee -a "$log" || status=1
+  grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$out/$n"-*.log
 done
-# A test counts once, however many labs ran it.
-awk '/^--- (PASS|FAIL)/ {ran[$3]; last[$3, FILENAME] = $2}
-  END {for (k in last) if (last[k] == "FAIL:") {split(k, key, SUBSEP); failed[key[1]]}
-    for (t in ran) all++; for (t in failed) bad++; printf "e2e: %d passed, %d failed\n", all - bad, bad}' "$out"/*.log
-exit $status
+# A test counts once, however many labs ran it. A lab that ended early fails the run, whatever the count.
+awk '/^--- (PASS|FAIL)/ {ran[$3]} /^--- FAIL/ {failed[$3]}
+  END {for (t in ran) all++; for (t in failed) bad++; printf "e2e: %d passed, %d failed\n", all - bad, bad}' "$out"/*.log
+((${#failed[@]} == 0)) || { echo "e2e: labs that failed: ${failed[*]}" >&2; exit 1; }

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/healthcheck"
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/selection"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -103,11 +103,6 @@ func portNumber(container *corev1.Container, port intstr.IntOrString) uint16 {
 	return uint16(port.IntValue())
 }
 
-func selects(service *corev1.Service, pod *corev1.Pod) bool {
-	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName &&
-		labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels))
-}
-
 func metering(pod *corev1.Pod, in injection) wire.Metering {
 	s := in.Settings
 	m := wire.Metering{
@@ -117,7 +112,7 @@ func metering(pod *corev1.Pod, in injection) wire.Metering {
 		Connections:  s.KeepAwakeConnections, Outbound: s.KeepAwakeOutbound, Load: s.MaxScale > 0,
 	}
 	for i := range in.Services {
-		if !selects(&in.Services[i], pod) {
+		if !selection.Selects(&in.Services[i], pod.GetLabels()) {
 			continue
 		}
 		for _, port := range in.Services[i].Spec.Ports {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/selection"
 )
 
 // Words in a port's name or appProtocol that tell what it speaks.
@@ -43,7 +44,7 @@ func planProxies(pod *corev1.Pod, services []corev1.Service) []podconfig.Proxy {
 func servesHTTP(pod *corev1.Pod, name string, services []corev1.Service) bool {
 	var selected, targeted bool
 	for i := range services {
-		if !selects(&services[i], pod) {
+		if !selection.Selects(&services[i], pod.GetLabels()) {
 			continue
 		}
 		selected = true

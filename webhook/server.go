@@ -28,16 +28,13 @@ import (
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/certs"
 	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
 	serviceName = "lull-webhook"
-	// drainTime outlasts the delay before a terminating replica leaves its Service.
-	drainTime = 5 * time.Second
 	// apiServerLag is ample for every API server to see a changed caBundle, which it watches.
 	apiServerLag = 10 * time.Second
-	// lookupTimeout leaves time to answer before the API server gives up.
-	lookupTimeout = 4 * time.Second
 )
 
 // Config is the webhook's part of the chart's values.
@@ -109,7 +106,7 @@ func Run(ctx context.Context, cluster *rest.Config, config Config) error {
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		draining.Store(true)
-		time.AfterFunc(drainTime, stop)
+		time.AfterFunc(timing.WebhookStop, stop)
 	})()
 	return mgr.Start(running)
 }
@@ -150,10 +147,20 @@ func serve(handler admission.Handler, draining *atomic.Bool) http.Handler {
 		if draining.Load() {
 			w.Header().Set("Connection", "close")
 		}
-		ctx, cancel := context.WithTimeout(r.Context(), lookupTimeout)
+		ctx, cancel := context.WithTimeout(r.Context(), lookupTime(r))
 		defer cancel()
 		hook.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// lookupTime leaves time to answer before the API server gives up, which it says in each request.
+func lookupTime(r *http.Request) time.Duration {
+	const kubernetesDefault = 10 * time.Second
+	timeout, err := time.ParseDuration(r.URL.Query().Get("timeout"))
+	if err != nil {
+		timeout = kubernetesDefault
+	}
+	return min(timeout, kubernetesDefault) * 4 / 5
 }
 
 // trim keeps the cluster-wide caches small. Its signature is the cache's.

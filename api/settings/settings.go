@@ -9,7 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"cmp"
+
 	"lull.dev/lull/api"
+	"lull.dev/lull/internal/limits"
 )
 
 // Metric is what the autoscaler measures.
@@ -220,42 +223,82 @@ var (
 	}
 )
 
-// named picks the settings out of annotations.
+// named picks the settings out of annotations, by name.
 func named(annotations map[string]string) map[string]string {
-	var keys []string
-	for key := range annotations {
-		if strings.HasPrefix(strings.ToLower(key), api.Prefix) && !slices.Contains(api.StateAnnotations, key) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys) // two spellings of one name must always resolve the same way
-	found := make(map[string]string, len(keys))
-	for _, key := range keys {
-		found[normalName(key[len(api.Prefix):])] = annotations[key]
+	found := map[string]string{}
+	for name, key := range keysByName(annotations) {
+		found[name] = annotations[key]
 	}
 	return found
 }
 
+// keysByName gives the annotation that stands for each setting, and for the first few names that are none.
+func keysByName(annotations map[string]string) map[string]string {
+	var keys []string
+	for key := range annotations {
+		if isSetting(key) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys) // two spellings of one name must always resolve the same way
+	found, unknown := make(map[string]string, len(keys)), 0
+	for _, key := range keys {
+		name := normalName(key[len(api.Prefix):])
+		if parsers[name] == nil {
+			if unknown++; unknown > limits.UnknownSettings {
+				continue
+			}
+		}
+		found[name] = key
+	}
+	return found
+}
+
+func isSetting(key string) bool {
+	return strings.HasPrefix(strings.ToLower(key), api.Prefix) && !slices.Contains(api.StateAnnotations, key)
+}
+
+// Bound shrinks the annotations of a workload or a Namespace in place, to a bounded size that resolves as they did.
+func Bound(annotations map[string]string) {
+	read := slices.Collect(maps.Values(keysByName(annotations)))
+	for key, value := range annotations {
+		switch {
+		case !isSetting(key):
+		case !slices.Contains(read, key):
+			delete(annotations, key)
+		case len(value) > limits.SettingBytes:
+			annotations[key] = strings.Clone(value[:limits.SettingBytes+1])
+		}
+	}
+}
+
 // normalName maps Idle-After, idle_after and idleAfter to idle-after.
 func normalName(name string) string {
-	squeeze := strings.NewReplacer("-", "", "_", "")
 	name = strings.TrimSpace(name)
 	if _, exact := parsers[name]; exact {
 		return name
 	}
-	for known := range parsers {
-		if strings.EqualFold(squeeze.Replace(known), squeeze.Replace(name)) {
-			return known
-		}
-	}
-	return name
+	return cmp.Or(bySqueezedName[squeeze.Replace(strings.ToLower(name))], name)
 }
+
+var squeeze = strings.NewReplacer("-", "", "_", "")
+
+var bySqueezedName = func() map[string]string {
+	names := map[string]string{}
+	for name := range parsers {
+		names[squeeze.Replace(name)] = name
+	}
+	return names
+}()
 
 // set returns the fix for a bad name or value, and then leaves s as it was.
 func (s *Settings) set(name, value string) (fix string) {
 	parse, known := parsers[name]
 	if !known {
 		return unknownName(name)
+	}
+	if len(value) > limits.SettingBytes {
+		return fmt.Sprintf("it is too long; use at most %d bytes", limits.SettingBytes)
 	}
 	changed := *s
 	if err := parse(&changed, unquote(value)); err != nil {

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/internal/limits"
 )
 
 // parsers read one setting each. An error's text is the fix that the user sees.
@@ -225,7 +226,11 @@ func each(add func(*Settings, string) error) func(*Settings, string) error {
 		if isNone(value) {
 			return nil
 		}
-		for _, item := range items(strings.ToLower(value), anySeparator) {
+		list := items(strings.ToLower(value), anySeparator)
+		if len(list) > limits.ListItems {
+			return fmt.Errorf("it has %d entries; use at most %d", len(list), limits.ListItems)
+		}
+		for _, item := range list {
 			if err := add(s, item); err != nil {
 				return fmt.Errorf("%.60q %w", item, err)
 			}

@@ -88,6 +88,8 @@ controller:
   maxHeld: 20000
   # Each port of a sleeping Service takes one of these on the controller's pods.
   activatorPorts: 20000-29999
+  # How many of those one namespace may hold. 0 sets no limit.
+  activatorPortsPerNamespace: 2000
   # Serve /debug/pprof on the metrics port.
   pprof: false
   resources:

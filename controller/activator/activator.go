@@ -87,6 +87,10 @@ type Activator struct {
 	lastArrival atomic.Int64
 	closing     atomic.Bool
 
+	// following is held from reading slices until their ports are open. A slice that goes meanwhile is then withdrawn
+	// afterwards, and not opened again for good.
+	following sync.Mutex
+
 	// mu covers all below, and the fields of each gate that say so. It is never held across a system call
 	// on a connection.
 	mu    sync.Mutex

@@ -12,8 +12,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/record"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
@@ -25,6 +26,7 @@ import (
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/selection"
 )
 
 // Backing is the Cluster of a running controller. It reads only caches, so that it adds no API call to a wake.
@@ -64,7 +66,7 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 	rules := Rules{Ignored: len(r.workloads) > 0, Stopped: len(r.workloads) > 0, Denied: r.port.Port == 0} // the Service or its port has gone
 	var pods []netpol.Target
 	for i, m := range r.workloads {
-		pods = append(pods, netpol.Target{Namespace: m.Ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)})
+		pods = append(pods, netpol.TargetOf(m))
 		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
 		rules.Stopped = rules.Stopped && m.Stopped() && m.Replicas == 0
 		rules.ScrapePort = rules.ScrapePort || cluster.IsScrapePort(r.port, cluster.Ports(&m.Template.Spec))
@@ -99,15 +101,24 @@ func common(a, b []string) []string {
 	return slices.DeleteFunc(slices.Clone(a), func(item string) bool { return !slices.Contains(b, item) })
 }
 
-// serving are the Service's own ready backends.
+// serving are the Service's own ready backends. A tenant can write any address into a slice, and the activator can
+// reach what that tenant cannot, so it believes only Lull's own slices and the pods of the Service's namespace.
 func (b *Backing) serving(ctx context.Context, target Target) (addrs []netip.AddrPort) {
 	all, _ := b.View.Slices(ctx, target.Service) // with an error there are none, and connections wait
 	for _, backend := range backends.Of(all, target.Name) {
-		if backend.Ready && backend.Origin != backends.Activator {
+		if backend.Ready && (backend.Origin == backends.External || backend.Origin == backends.Pod && b.isPodOf(ctx, target.Service.Namespace, backend)) {
 			addrs = append(addrs, backend.AddrPort)
 		}
 	}
 	return addrs
+}
+
+func (b *Backing) isPodOf(ctx context.Context, namespace string, backend backends.Backend) bool {
+	var pod corev1.Pod
+	err := b.View.Cache.Get(ctx, client.ObjectKey{Namespace: namespace, Name: backend.Name}, &pod, client.UnsafeDisableDeepCopy)
+	return err == nil && !cluster.Finished(&pod) && slices.ContainsFunc(pod.Status.PodIPs, func(ip corev1.PodIP) bool {
+		return ip.IP == backend.AddrPort.Addr().String()
+	})
 }
 
 // Offer implements Cluster.
@@ -151,12 +162,11 @@ func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (
 	if m.Settings.EarlyRelease != settings.ReleaseWhenReady {
 		reported = b.Hub.EarlyReady(m.Ref)
 	}
-	selector := labels.SelectorFromValidatedSet(r.service.Spec.Selector)
 	for _, pod := range pods {
 		var addrs []netip.Addr
 		ports := cluster.Ports(&pod.Spec)
 		switch i := slices.IndexFunc(reported, func(e stats.EarlyPod) bool { return e.UID == string(pod.UID) }); {
-		case pod.DeletionTimestamp != nil || !selector.Matches(labels.Set(pod.Labels)):
+		case pod.DeletionTimestamp != nil || !selection.Selects(r.service, pod.Labels):
 		case cluster.Bypassed(pod):
 			addrs = cluster.Addrs(pod)
 			// The http meter has taken the port's name, and the template still gives it to the app.

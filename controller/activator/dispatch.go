@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"lull.dev/lull/controller/metrics"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
@@ -40,7 +41,7 @@ func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 	share := g.share(offer, usable, now)
 	for len(g.queue) > 0 {
 		c := g.queue[0]
-		if c.counts && !c.arrived.Before(g.covered) && now.Sub(c.arrived) < fencePatience {
+		if c.counts && !c.arrived.Before(g.covered) && now.Sub(c.arrived) < timing.FencePatience {
 			break
 		}
 		var best *backend

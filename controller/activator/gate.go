@@ -11,15 +11,13 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
 	// tick is the pace of a gate that holds connections, between the kicks that announce a backend.
-	tick = 100 * time.Millisecond
-	// fencePatience is how long a connection waits for the wake's write when a pod is there to take it.
-	// With the API server away nothing can be scaled down either.
-	fencePatience = time.Second
-	wakeRetry     = 500 * time.Millisecond
+	tick      = 100 * time.Millisecond
+	wakeRetry = 500 * time.Millisecond
 	// maxFinished bounds, for each port, the held connections whose client has closed its side. Most of
 	// them have given up, so past this the oldest go.
 	maxFinished = 1000
@@ -202,7 +200,7 @@ func (g *gate) load(offer Offer, now time.Time) int {
 	if !slices.ContainsFunc(offer.Backends, func(addr netip.AddrPort) bool { return g.backends[addr].proven }) {
 		return len(g.queue) + g.dialing - g.finished
 	}
-	if len(offer.Backends) < offer.Expected || len(g.queue) > 0 && now.Sub(g.queue[0].arrived) > fencePatience {
+	if len(offer.Backends) < offer.Expected || len(g.queue) > 0 && now.Sub(g.queue[0].arrived) > timing.FencePatience {
 		return len(g.queue) - g.finished
 	}
 	return 0

@@ -27,25 +27,11 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 	markOpened := sync.OnceFunc(func() { close(opened) })
 	a.inheritFrom(porter.Address, opened)
 	return errors.Join(
-		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, func(old, current *discoveryv1.EndpointSlice) {
-			if old != nil && endpoints.NamesPorts(old) {
-				for _, port := range old.Ports {
-					a.Withdraw(uint16(ptr.Deref(port.Port, 0)), servicePort(old, port))
-				}
-			}
-			if current != nil {
-				a.open(current)
-			}
-			a.Kick(cmp.Or(current, old).Namespace)
-		}),
+		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, a.sliceChanged),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			// Opening again also repairs a port that was busy the first time.
 			for ticks := time.Tick(time.Minute); ; {
-				var list discoveryv1.EndpointSliceList
-				if err := mgr.GetCache().List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy); err == nil {
-					for i := range list.Items {
-						a.open(&list.Items[i])
-					}
+				if a.openAll(ctx, mgr.GetCache()) == nil {
 					markOpened()
 				}
 				a.closeLingering(time.Now())
@@ -68,6 +54,33 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 			return nil
 		}),
 	)
+}
+
+func (a *Activator) sliceChanged(old, current *discoveryv1.EndpointSlice) {
+	a.following.Lock()
+	defer a.following.Unlock()
+	if old != nil && endpoints.NamesPorts(old) {
+		for _, port := range old.Ports {
+			a.Withdraw(uint16(ptr.Deref(port.Port, 0)), servicePort(old, port))
+		}
+	}
+	if current != nil {
+		a.open(current)
+	}
+	a.Kick(cmp.Or(current, old).Namespace)
+}
+
+func (a *Activator) openAll(ctx context.Context, cache client.Reader) error {
+	a.following.Lock()
+	defer a.following.Unlock()
+	var list discoveryv1.EndpointSliceList
+	if err := cache.List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	for i := range list.Items {
+		a.open(&list.Items[i])
+	}
+	return nil
 }
 
 func (a *Activator) open(slice *discoveryv1.EndpointSlice) {

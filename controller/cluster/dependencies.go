@@ -12,6 +12,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
+	"lull.dev/lull/internal/limits"
 )
 
 func names(d settings.Dependency, ref api.Ref) bool {
@@ -30,29 +31,41 @@ func (m *Managed) dependsOn() []settings.Dependency {
 }
 
 // Dependencies follows depends-on to its end. The problem, if any, is an unknown name in the workload's own
-// list or a cycle through the workload; everything else is still returned.
+// list, a cycle through the workload, or too many names; everything else is still returned.
 func (v *View) Dependencies(ctx context.Context, root *Managed) (all []*Managed, problem string, err error) {
 	seen := map[api.Ref]bool{root.Ref: true}
+	lookedUp := map[settings.Dependency][]*Managed{}
 	var visit func(m *Managed, path []string) error
 	visit = func(m *Managed, path []string) error {
 		for _, dependency := range m.dependsOn() {
-			found, err := v.lookUp(ctx, m.Ref.Namespace, dependency)
-			if err != nil {
-				return err
+			found, known := lookedUp[dependency]
+			if !known && len(lookedUp) == limits.Dependencies {
+				problem = fmt.Sprintf("it leads to more than %d workloads; name fewer", limits.Dependencies)
+				return nil
+			}
+			if !known {
+				var err error
+				if found, err = v.lookUp(ctx, m.Ref.Namespace, dependency); err != nil {
+					return err
+				}
+				lookedUp[dependency] = found
 			}
 			if len(found) == 0 && m == root {
 				problem = fmt.Sprintf("%q is not a workload in this namespace; correct the name or remove it", dependency)
 			}
 			for _, next := range found {
+				if seen[next.Ref] && next.Ref != root.Ref {
+					continue
+				}
 				path := append(slices.Clone(path), next.Ref.Name)
 				if next.Ref == root.Ref {
 					problem = "it forms a cycle, " + strings.Join(path, " → ") + ", in which none could sleep first; remove one link"
+					continue
 				}
-				if !seen[next.Ref] {
-					seen[next.Ref], all = true, append(all, next)
-					if err := visit(next, path); err != nil {
-						return err
-					}
+				seen[next.Ref] = true
+				all = append(all, next)
+				if err := visit(next, path); err != nil {
+					return err
 				}
 			}
 		}

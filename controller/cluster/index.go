@@ -43,7 +43,7 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 		}},
 		{&autoscalingv2.HorizontalPodAutoscaler{}, byTarget, func(o client.Object) []string {
 			target := o.(*autoscalingv2.HorizontalPodAutoscaler).Spec.ScaleTargetRef
-			return []string{target.Kind + "/" + target.Name}
+			return []string{targetKey(target.Kind, target.Name)}
 		}},
 	}
 	for _, kind := range []kinds.Kind{kinds.Deployment, kinds.StatefulSet} {
@@ -58,6 +58,9 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 	}
 	return nil
 }
+
+// targetKey ignores the kind's case, as Kubernetes' autoscaler does.
+func targetKey(kind, name string) string { return strings.ToLower(kind) + "/" + name }
 
 // ownerName is the name of the workload that would own the pod. A ReplicaSet is named after its workload
 // with one more segment, which spares the controller a cache of ReplicaSets.

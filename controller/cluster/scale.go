@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/internal/timing"
 )
 
 // scale reads both autoscaling/v1 and the older Scale that a DeploymentConfig serves, whose selector is a map.
@@ -40,6 +41,8 @@ func (v *View) readScale(ctx context.Context, w *Workload) error {
 	known, _ := v.scales.Load(w.Ref)
 	s, ok := known.(*scale)
 	if !ok || s.Metadata.ResourceVersion != w.ResourceVersion {
+		ctx, cancel := context.WithTimeout(ctx, timing.ScaleRead)
+		defer cancel()
 		s = &scale{}
 		if err := call(ctx, at(v.REST.Get(), w).Suffix("scale"), s); err != nil {
 			// Not wrapped: a kind with no scale subresource answers 404, though the object is there.
@@ -66,6 +69,9 @@ func (v *View) readScale(ctx context.Context, w *Workload) error {
 	}
 	return nil
 }
+
+// Forget drops what is kept of a workload that is gone.
+func (v *View) Forget(ref api.Ref) { v.scales.Delete(ref) }
 
 type patch struct {
 	Metadata struct {

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +17,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/selection"
 )
 
 // SelectsTemplate reports whether the Service would select pods made from the workload's template.
@@ -43,14 +43,13 @@ func (w *Workload) SelectsTemplate(service *corev1.Service) bool {
 
 // Selects reports whether the Service leads to the workload, awake or asleep.
 func (w *Workload) Selects(service *corev1.Service, pods []*corev1.Pod) bool {
-	if len(service.Spec.Selector) == 0 || service.Spec.Type == corev1.ServiceTypeExternalName {
+	if !selection.Selective(service) {
 		return false
 	}
 	if w.SelectsTemplate(service) || slices.Contains(w.idledServices(), service.Name) {
 		return true
 	}
-	selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
-	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return selector.Matches(labels.Set(pod.Labels)) })
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return selection.Selects(service, pod.Labels) })
 }
 
 func (w *Workload) idledServices() []string {

@@ -13,8 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"k8s.io/apimachinery/pkg/util/intstr"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/limits"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -47,7 +50,7 @@ func (v *View) Subject(ctx context.Context, m *Managed) (s *Subject, err error) 
 // HPA returns the HorizontalPodAutoscaler of the workload, or nil.
 func (v *View) HPA(ctx context.Context, ref api.Ref) (*autoscalingv2.HorizontalPodAutoscaler, error) {
 	var list autoscalingv2.HorizontalPodAutoscalerList
-	if err := v.Cache.List(ctx, &list, client.InNamespace(ref.Namespace), client.MatchingFields{byTarget: ref.Target()}, shared); err != nil {
+	if err := v.Cache.List(ctx, &list, client.InNamespace(ref.Namespace), client.MatchingFields{byTarget: targetKey(ref.Kind, ref.Name)}, shared); err != nil {
 		return nil, fmt.Errorf("list the HPAs of %s: %w", ref, err)
 	}
 	var first *autoscalingv2.HorizontalPodAutoscaler
@@ -65,6 +68,18 @@ func (s *Subject) WakeServices() []*corev1.Service {
 		return slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone ||
 			!slices.ContainsFunc(service.Spec.Ports, IsTCP)
 	})
+}
+
+// WakePorts are the target ports on which a connection wakes the workload.
+func (s *Subject) WakePorts() (ports []intstr.IntOrString) {
+	for _, service := range s.WakeServices() {
+		for _, port := range service.Spec.Ports {
+			if IsTCP(port) && !s.IgnoresPort(port) {
+				ports = append(ports, port.TargetPort)
+			}
+		}
+	}
+	return ports
 }
 
 // HealthChecks are the requests that the workload's settings ignore.
@@ -85,7 +100,7 @@ func (v *View) Metering(ctx context.Context, ref api.Ref) (wire.Metering, error)
 	return v.MeteringOf(ctx, s)
 }
 
-// MeteringOf is Metering, for a workload that has been read.
+// MeteringOf is Metering, for a workload that has been read. It cuts IgnoreFrom just past its limit.
 func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error) {
 	set := &s.Settings
 	metering := wire.Metering{
@@ -125,6 +140,10 @@ func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error
 			}
 		}
 	}
+	// The cache lists pods in any order, and a directive is sent again whenever it differs.
+	slices.SortFunc(metering.IgnoreFrom, netipx.ComparePrefix)
+	metering.IgnoreFrom = slices.Compact(metering.IgnoreFrom)
+	metering.IgnoreFrom = metering.IgnoreFrom[:min(len(metering.IgnoreFrom), limits.IgnoredAddresses+1)]
 	return metering, nil
 }
 

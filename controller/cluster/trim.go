@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
 )
 
 // Trim is the cache's transform: it drops what the controller never reads. A trimmed object can be patched,
@@ -55,7 +56,12 @@ func Trim(cached any) (any, error) {
 	default:
 		return cached, nil
 	}
-	object.SetAnnotations(trimAnnotations(object.GetAnnotations()))
+	kept := trimAnnotations(object.GetAnnotations())
+	switch cached.(type) {
+	case *appsv1.Deployment, *appsv1.StatefulSet, *corev1.Namespace:
+		settings.Bound(kept)
+	}
+	object.SetAnnotations(kept)
 	return cached, nil
 }
 

@@ -116,9 +116,6 @@ func (v *View) readWorkload(ctx context.Context, from client.Reader, ref api.Ref
 	}
 	object := Object(kind)
 	if err := from.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object, shared); err != nil {
-		if apierrors.IsNotFound(err) {
-			v.scales.Delete(ref)
-		}
 		return nil, fmt.Errorf("read %s: %w", ref, err)
 	}
 	w := Convert(kind, object)

@@ -1,6 +1,7 @@
 package endpoints
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -75,4 +76,39 @@ func TestTheSliceStaysUntilPodsHaveServedForAWhile(t *testing.T) {
 			t.Errorf("at %s: keeps = %t", step.at, got)
 		}
 	}
+}
+
+func TestANamespaceHoldsNoMoreThanItsShare(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		a := allocator{share: 3}
+		now, within := time.Unix(1, 0), PortRange{20000, 20003}
+		greedy := rapid.Map(rapid.StringMatching(`[a-h]`), user)
+		neighbour := ServicePort{Service: types.NamespacedName{Namespace: "next-door", Name: "web"}}
+		t.Repeat(map[string]func(*rapid.T){
+			"allocate": func(t *rapid.T) {
+				users := rapid.SliceOfNDistinct(greedy, 1, 4, rapid.ID).Draw(t, "users")
+				refusal := a.room(within, users, now)
+				var failure error
+				for _, by := range users {
+					_, err := a.allocate(within, by, now)
+					failure = errors.Join(failure, err)
+				}
+				if (refusal == nil) != (failure == nil) {
+					t.Fatalf("it foresaw %v, and then got %v", refusal, failure)
+				}
+			},
+			"release": func(t *rapid.T) {
+				// Only a port that a slice has can leave one.
+				if l := a.byUser[greedy.Draw(t, "user")]; l != nil && l.released.IsZero() {
+					a.release(l.user, now)
+				}
+			},
+			"wait": func(*rapid.T) { now = now.Add(Linger / 2) },
+			"": func(t *rapid.T) {
+				if err := a.room(within, []ServicePort{neighbour}, now); err != nil {
+					t.Fatalf("the neighbour has no port: %v", err)
+				}
+			},
+		})
+	})
 }

@@ -24,14 +24,14 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/fairqueue"
+	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
-	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
-	// settle is how long the pods must have served before the activator goes. After a sleep is called off,
-	// a pod's failed probe may still be on its way to the slice.
-	settle = 3 * time.Second
+	settle = timing.PodsSettle
 	// orphanPatience is how long the activator stays for pods that Lull no longer manages to come up.
 	orphanPatience = 5 * time.Minute
 	recheck        = time.Second
@@ -44,8 +44,10 @@ type Publisher struct {
 	Client   client.Client
 	Election *leader.Election
 	Ports    PortRange
+	// PortsPerNamespace is how many of those one namespace may hold. Zero sets no limit.
+	PortsPerNamespace int
 	// NEGs says where a Service's load balancer sends traffic.
-	NEGs func(*corev1.Service) neg.Routing
+	NEGs func(*corev1.Service) route.Balancer
 	// IdledElsewhere reports whether `oc idle` has idled the Service.
 	IdledElsewhere func(*corev1.Service) bool
 
@@ -69,9 +71,10 @@ type progress struct {
 // SetupWithManager starts the publisher.
 func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
 	p.progress = map[types.NamespacedName]progress{}
+	p.ports.share = p.PortsPerNamespace
 	c, err := controller.NewTyped("activator-slices", mgr, controller.TypedOptions[types.NamespacedName]{
 		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: workers, RateLimiter: cluster.Backoff[types.NamespacedName](),
-		UsePriorityQueue: ptr.To(false),
+		NewQueue: fairqueue.Keys,
 	})
 	if err != nil {
 		return err
@@ -230,12 +233,29 @@ func hasReadyBackend(service *corev1.Service, all []*discoveryv1.EndpointSlice) 
 	})
 }
 
+// RoomFor says why the activator has too few ports for these Services, which are of one namespace.
+func (p *Publisher) RoomFor(services []*corev1.Service) error {
+	var users []ServicePort
+	for _, service := range services {
+		for _, port := range service.Spec.Ports {
+			if cluster.IsTCP(port) {
+				users = append(users, ServicePort{client.ObjectKeyFromObject(service), port.Name})
+			}
+		}
+	}
+	return p.ports.room(p.Ports, users, time.Now())
+}
+
 // publish writes a slice for each family. A replica learns its ports from the slice, at the same moment as
 // the proxies, so it is listed only once it listens.
 func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []*discoveryv1.EndpointSlice, workloads []api.Ref) (complete bool, err error) {
 	replicas := p.replicas.Load()
 	if replicas == nil {
 		return false, nil
+	}
+	// A Service that gets only some of its ports would hold them for nothing.
+	if err := p.RoomFor([]*corev1.Service{service}); err != nil {
+		return false, err
 	}
 	var ports []discoveryv1.EndpointPort
 	for _, port := range service.Spec.Ports {

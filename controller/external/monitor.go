@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -73,7 +74,7 @@ func (m *monitor) watch(mgr manager.Manager) error {
 			go func() { _ = begin(ctx) }() // ends with ctx, and never fails
 			return nil
 		})).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries()})
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries(), NewQueue: fairqueue.Requests})
 	return m.guard.watch(build, m.all).Complete(leader.Only(m.Election, reconcile.Func(m.reconcile)))
 }
 

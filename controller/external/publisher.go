@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -27,7 +26,9 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/backends"
+	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/internal/selection"
 )
 
 // ReasonNotPublished is the Event on a Service that selects a workload which cannot serve it.
@@ -56,17 +57,12 @@ func (p *publisher) watch(mgr manager.Manager) error {
 			return p.all(ctx)
 		})).
 		WatchesRawSource(leader.OnElected(p.Election, p.all)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries()})
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries(), NewQueue: fairqueue.Requests})
 	return p.guard.watch(build, p.all).Complete(leader.Only(p.Election, reconcile.Func(p.reconcile)))
 }
 
-func selects(service *corev1.Service, workload client.Object) bool {
-	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName &&
-		labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(workload.GetLabels()))
-}
-
 func (p *publisher) servicesOf(ctx context.Context, workload client.Object) []reconcile.Request {
-	return p.services(ctx, workload.GetNamespace(), func(service *corev1.Service) bool { return selects(service, workload) })
+	return p.services(ctx, workload.GetNamespace(), func(service *corev1.Service) bool { return selection.Selects(service, workload.GetLabels()) })
 }
 
 func (p *publisher) all(ctx context.Context) []reconcile.Request {
@@ -129,7 +125,7 @@ func (p *publisher) selected(ctx context.Context, service *corev1.Service) (mach
 		return nil, fmt.Errorf("list the ExternalWorkloads of namespace %s: %w", service.Namespace, err)
 	}
 	for i := range list.Items {
-		if workload := &list.Items[i]; selects(service, workload) {
+		if workload := &list.Items[i]; selection.Selects(service, workload.GetLabels()) {
 			addrs, refusal, err := p.guard.addresses(ctx, workload)
 			if err != nil {
 				return nil, err

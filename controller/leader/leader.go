@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -16,18 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"lull.dev/lull/internal/timing"
 )
 
 // LeaseName is the name of the election's Lease, in Lull's namespace.
 const LeaseName = "lull-controller"
-
-// Wakes need no leader, but a new replica is published only by one. A shorter Lease changes hands whenever the
-// API server is slow.
-const (
-	leaseDuration = 10 * time.Second
-	renewDeadline = 7 * time.Second
-	retryPeriod   = time.Second
-)
 
 // Election is this replica's part in the election. Its zero value never leads, until Lead is called.
 type Election struct {
@@ -43,7 +36,7 @@ func (e *Election) Run(ctx context.Context, lock resourcelock.Interface) error {
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: lock, Name: LeaseName, ReleaseOnCancel: true,
-			LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+			LeaseDuration: timing.LeaseDuration, RenewDeadline: timing.RenewDeadline, RetryPeriod: timing.LeaseRetry,
 			Callbacks: leaderelection.LeaderCallbacks{
 				OnStartedLeading: e.Lead,
 				OnStoppedLeading: func() { e.update(func() {}) },

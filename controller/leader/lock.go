@@ -9,6 +9,8 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"lull.dev/lull/internal/timing"
 )
 
 // ownedLock gives the Lease an owner, which client-go's lock cannot.
@@ -19,9 +21,9 @@ type ownedLock struct {
 
 // NewLock returns the election's lock, for a replica whose identity is <pod>_<ip>.
 func NewLock(config *rest.Config, namespace, identity string, owner metav1.OwnerReference) (resourcelock.Interface, error) {
-	// One request that hangs must not use up the whole of renewDeadline.
+	// One request that hangs must not use up the whole of timing.RenewDeadline.
 	config = rest.CopyConfig(config)
-	config.Timeout = renewDeadline / 2
+	config.Timeout = timing.RenewDeadline / 2
 	leases, err := coordinationv1client.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("make the election's client: %w", err)

@@ -26,14 +26,10 @@ import (
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/controller/sleep"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/timing"
 )
 
-const (
-	// patience is how long pods get to take over from the activator. Helm gives a hook five minutes by default.
-	patience = 3 * time.Minute
-	// leavingFor is how long Lull stays off if the uninstall goes no further.
-	leavingFor = 15 * time.Minute
-)
+const ()
 
 // Hook uninstalls. Its View reads from the API server.
 type Hook struct {
@@ -51,7 +47,7 @@ func (h Hook) Run(ctx context.Context) error {
 	if err := h.eachWorkload(ctx, h.wake); err != nil {
 		return err
 	}
-	if err := wait.PollUntilContextTimeout(ctx, time.Second, patience, false, h.handedBack); err != nil {
+	if err := wait.PollUntilContextTimeout(ctx, time.Second, timing.HandBack, false, h.handedBack); err != nil {
 		h.Log.Warn("The controller has not finished: some pods are not ready, or some NEGs remain. Leaving all the same", zap.Error(err))
 	}
 	// Again, for a sleep that was being written as the announcement arrived.
@@ -68,7 +64,7 @@ func (h Hook) Run(ctx context.Context) error {
 // announce stops sleep and injection.
 func (h Hook) announce(ctx context.Context) error {
 	anchor := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: h.View.Namespace, Name: cluster.AnchorName}}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, cluster.LeavingUntil, time.Now().Add(leavingFor).UTC().Format(time.RFC3339))
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, cluster.LeavingUntil, time.Now().Add(timing.Leaving).UTC().Format(time.RFC3339))
 	if err := h.Client.Patch(ctx, anchor, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("tell the controller to leave: %w", err)
 	}

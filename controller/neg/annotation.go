@@ -46,17 +46,19 @@ func requestOf(service *corev1.Service, cluster types.UID) (request, error) {
 	}
 	asked, err := parseRequest(text, owner{Cluster: cluster, Namespace: service.Namespace, Service: service.Name})
 	if err != nil {
-		var status Status
-		_ = json.Unmarshal([]byte(service.Annotations[api.NEGStatus]), &status) // with no status there is nothing to keep
-		asked = status.Groups
+		asked = recordOf(service).Groups
 		maps.DeleteFunc(asked, func(_ int32, name string) bool { return !validName.MatchString(name) })
 		err = fmt.Errorf(`%w; write it like {"exposed_ports":{"80":{},"443":{"name":"my-neg"}}}`, err)
 	}
-	for _, port := range slices.Sorted(maps.Keys(asked)) {
+	var absent []int32
+	for port := range asked {
 		if servicePort(service, port) == nil {
 			delete(asked, port)
-			err = errors.Join(err, fmt.Errorf("the Service has no TCP port %d; the keys of exposed_ports are its ports, not its target ports", port))
+			absent = append(absent, port)
 		}
+	}
+	if len(absent) > 0 {
+		err = errors.Join(err, fmt.Errorf("the Service has no TCP port %d; the keys of exposed_ports are its ports, not its target ports", slices.Min(absent)))
 	}
 	return asked, err
 }

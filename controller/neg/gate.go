@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +18,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/internal/selection"
 )
 
 const gateCondition = corev1.PodConditionType(api.NEGReadinessGate)
@@ -159,7 +159,7 @@ func (c *Controller) servicesSelecting(ctx context.Context, pod *corev1.Pod) (fo
 	}
 	for i := range services.Items {
 		service := &services.Items[i]
-		if involved(service) && len(service.Spec.Selector) > 0 && labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels)) {
+		if involved(service) && selection.Selects(service, pod.Labels) {
 			found = append(found, service)
 		}
 	}

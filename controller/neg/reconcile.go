@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/internal/limits"
 )
 
 // reconcile is one sync of a Service. The work queue turns all changes that arrive during it into one more.
@@ -82,6 +84,17 @@ func (c *Controller) syncerFor(ctx context.Context, key types.NamespacedName, se
 		return nil, err
 	}
 	s := c.existing(key)
+	// A record that is not taken up costs only time: the next collection finds the NEGs that are real.
+	var record Status
+	if s == nil && service != nil && involved(service) {
+		within, err := c.withinBudget(ctx, service)
+		if err != nil {
+			return nil, err
+		}
+		if written := recordOf(service); within && max(len(written.Zones), len(written.HybridZones)) <= limits.NEGZones {
+			record = written
+		}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s == nil {
@@ -92,10 +105,7 @@ func (c *Controller) syncerFor(ctx context.Context, key types.NamespacedName, se
 			cloud: c.cloud, now: c.now, pools: map[string]*pool{},
 			owner: owner{Cluster: cluster, Namespace: key.Namespace, Service: key.Name},
 		}
-		var status Status
-		if service != nil && json.Unmarshal([]byte(service.Annotations[api.NEGStatus]), &status) == nil {
-			s.adoptStatus(status)
-		}
+		s.adoptStatus(record)
 		c.syncers[key] = s
 	}
 	for _, seen := range c.sightings[key] {
@@ -133,12 +143,21 @@ func (c *Controller) look(ctx context.Context, s *syncer, service *corev1.Servic
 		}
 		var fault error
 		at.asked, fault = requestOf(service, s.owner.Cluster)
-		complaint := ""
+		within, err := c.withinBudget(ctx, service)
+		if err != nil {
+			return nil, err
+		}
+		reason, complaint := api.ReasonInvalidSetting, ""
+		if !within {
+			maps.DeleteFunc(at.asked, func(_ int32, name string) bool { return s.pools[name] == nil })
+			reason = api.ReasonOverLimit
+			fault = fmt.Errorf("a namespace gets NEGs for at most %d Service ports, so this Service gets no new ones", limits.NamespaceNEGPorts)
+		}
 		if fault != nil {
 			complaint = api.NEG + ": " + strings.ReplaceAll(fault.Error(), "\n", "; ")
 		}
 		if complaint != "" && complaint != s.complaint {
-			s.event(corev1.EventTypeWarning, string(api.ReasonInvalidSetting), complaint)
+			s.event(corev1.EventTypeWarning, string(reason), complaint)
 		}
 		s.complaint = complaint
 	}

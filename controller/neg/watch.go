@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -54,7 +55,7 @@ func (c *Controller) watchServices(mgr manager.Manager) error {
 			go func() { _ = collect(ctx) }() // ends with ctx, and never fails
 			return nil
 		})).
-		WithOptions(controller.Options{MaxConcurrentReconciles: servicesAtOnce}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: servicesAtOnce, NewQueue: fairqueue.Requests}).
 		Complete(leader.Only(c.Election, reconcile.Func(c.reconcile)))
 }
 

@@ -102,41 +102,71 @@ func (a attempt) asPod(ctx context.Context, pod *corev1.Pod) bool {
 // newcomerBarred reports whether the source may be a pod that is just starting and that its egress rules
 // would stop. The target's own pods are left out: they start in every wake.
 func (a attempt) newcomerBarred(ctx context.Context) bool {
+	scan := a.checker.scanPods(ctx, a.index)
+	if scan.nodes[a.source] || !scan.networks[networkOf(a.source)] {
+		return false
+	}
 	own := labels.SelectorFromValidatedSet(a.destination.labels)
-	return slices.ContainsFunc(a.checker.starting(ctx, a.index), func(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(scan.starting, func(pod *corev1.Pod) bool {
 		isTarget := pod.Namespace == a.destination.namespace && own.Matches(labels.Set(pod.Labels))
 		return !isTarget && !a.asPod(ctx, pod)
 	})
 }
 
+// networkOf is wide enough that a new pod's address falls in the network of some other pod's, whatever gives them out.
+func networkOf(addr netip.Addr) netip.Prefix {
+	if addr.Is4() {
+		return netip.PrefixFrom(addr, 16).Masked()
+	}
+	return netip.PrefixFrom(addr, 48).Masked()
+}
+
+// podScan never changes.
+type podScan struct {
+	// starting are the pods under egress rules that are on a node but have no address yet.
+	starting []*corev1.Pod
+	networks map[netip.Prefix]bool
+	nodes    map[netip.Addr]bool
+}
+
 // newcomers remembers a scan of the pods, so that a burst of connections shares one.
 type newcomers struct {
 	mu   sync.Mutex
-	pods []*corev1.Pod
+	scan podScan
 	read time.Time
 }
 
-// starting returns the pods under egress rules that are on a node but have no address yet.
-func (c *Checker) starting(ctx context.Context, x *index) []*corev1.Pod {
+func (c *Checker) scanPods(ctx context.Context, x *index) podScan {
 	if !x.anyEgress {
-		return nil
+		return podScan{}
 	}
 	n := &c.newcomers
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if time.Since(n.read) < identifyEvery {
-		return n.pods
+		return n.scan
 	}
 	pods, err := c.pods(ctx, "", labels.Everything())
 	if err != nil {
-		return n.pods
+		return n.scan
 	}
-	n.pods, n.read = nil, time.Now()
+	scan := podScan{networks: map[netip.Prefix]bool{}, nodes: map[netip.Addr]bool{}}
 	for i := range pods {
 		pod := &pods[i]
-		if pod.Spec.NodeName != "" && !pod.Spec.HostNetwork && len(addrsOf(pod)) == 0 && len(x.byNamespace[pod.Namespace].isolating(egress, pod.Labels)) > 0 {
-			n.pods = append(n.pods, pod.DeepCopy())
+		if node, err := netip.ParseAddr(pod.Status.HostIP); err == nil {
+			scan.nodes[node] = true
+		}
+		if pod.Spec.NodeName == "" || pod.Spec.HostNetwork {
+			continue
+		}
+		addrs := addrsOf(pod)
+		for _, addr := range addrs {
+			scan.networks[networkOf(addr)] = true
+		}
+		if len(addrs) == 0 && len(x.byNamespace[pod.Namespace].isolating(egress, pod.Labels)) > 0 {
+			scan.starting = append(scan.starting, pod.DeepCopy())
 		}
 	}
-	return n.pods
+	n.scan, n.read = scan, time.Now()
+	return scan
 }

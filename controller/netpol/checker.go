@@ -35,6 +35,11 @@ type Target struct {
 	Ports     []corev1.ContainerPort
 }
 
+// TargetOf describes the pods that a workload has, or will have.
+func TargetOf(m *cluster.Managed) Target {
+	return Target{Namespace: m.Ref.Namespace, Labels: m.Template.Labels, Ports: cluster.Ports(&m.Template.Spec)}
+}
+
 // Checker answers questions about the policies that its reader shows. It is safe for concurrent use.
 type Checker struct {
 	reader         client.Reader
@@ -47,6 +52,8 @@ type Checker struct {
 	read time.Time
 
 	newcomers newcomers
+	// warning is held by the one search for stranded clients that may run.
+	warning sync.Mutex
 }
 
 // NewChecker returns a Checker. The reader should be a cache of NetworkPolicies, Namespaces and Pods.

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
 )
 
@@ -33,7 +34,7 @@ type world struct {
 }
 
 func (w *world) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
-	object.SetLabels(map[string]string{corev1.LabelMetadataName: key.Name, "team": key.Name[:1]})
+	object.SetLabels(map[string]string{corev1.LabelMetadataName: key.Name, "team": key.Name[:1], api.TrustedClient: fmt.Sprint(key.Name == "trusted")})
 	return nil
 }
 

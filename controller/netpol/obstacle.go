@@ -16,19 +16,54 @@ import (
 // the activator, with the policy to add. It is empty where there is no such reason. Of several obstacles
 // it always gives the same one.
 func (c *Checker) Obstacle(ctx context.Context, target Target, ports []intstr.IntOrString) (string, error) {
+	d, message, err := c.judge(ctx, target, ports)
+	if d == nil || message != "" {
+		return message, err
+	}
+	p, err := d.firstStranding(ctx, d.index.abroad)
+	if p == nil {
+		return "", err
+	}
+	return d.adviseEgress(p, "this workload"), nil
+}
+
+// judge gives the obstacle, if any, in the target's namespace or Lull's. The detour is nil if no policy can bear on it.
+func (c *Checker) judge(ctx context.Context, target Target, ports []intstr.IntOrString) (*detour, string, error) {
+	d, err := c.detour(ctx, target, ports)
+	if d == nil {
+		return nil, "", err
+	}
+	for _, leg := range []func(*party) string{d.intoTarget, d.outOfActivator, d.intoActivator} {
+		for _, activator := range d.activators {
+			if message := leg(activator); message != "" {
+				return d, message, nil
+			}
+		}
+	}
+	p, err := d.firstStranding(ctx, d.index.byNamespace[target.Namespace])
+	switch {
+	case err != nil:
+		return nil, "", err
+	case p != nil:
+		return d, d.adviseEgress(p, "this workload"), nil
+	}
+	return d, "", nil
+}
+
+func (c *Checker) detour(ctx context.Context, target Target, ports []intstr.IntOrString) (*detour, error) {
 	x, err := c.index(ctx)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if len(ports) == 0 || len(x.byNamespace[target.Namespace])+len(x.byNamespace[c.lullNamespace])+len(x.abroad) == 0 {
-		return "", nil
+		return nil, nil
 	}
-	d := detour{Checker: c, index: x}
+	d := &detour{Checker: c, index: x}
 	if d.target, err = c.destination(ctx, target, x.anyEgress); err != nil {
-		return "", err
+		return nil, err
 	}
 	if d.activators, err = c.activators(ctx); err != nil {
-		return "", err
+		return nil, err
 	}
 	if len(d.target.addrs) == 0 { // asleep: as in Admits, the activators' addresses stand in
 		d.target.addrs = d.activators[0].addrs
@@ -41,14 +76,7 @@ func (c *Checker) Obstacle(ctx context.Context, target Target, ports []intstr.In
 			d.ports = append(d.ports, span{number, number})
 		}
 	}
-	for _, leg := range []func(*party) string{d.intoTarget, d.outOfActivator, d.intoActivator} {
-		for _, activator := range d.activators {
-			if message := leg(activator); message != "" {
-				return message, nil
-			}
-		}
-	}
-	return d.outOfClients(ctx)
+	return d, nil
 }
 
 // detour is the way from clients through the activator to one target.
@@ -115,27 +143,29 @@ func (d detour) intoActivator(activator *party) string {
 	})
 }
 
-// outOfClients judges policies, not running pods: a client may itself be asleep, or be tonight's Job.
-func (d detour) outOfClients(ctx context.Context) (string, error) {
-	for _, candidates := range []policies{d.index.byNamespace[d.target.namespace], d.index.abroad} {
-		for _, p := range candidates {
-			if !p.isolates[egress] {
-				continue
-			}
-			stranded, err := d.strands(ctx, p)
-			if err != nil {
-				return "", err
-			}
-			if stranded {
-				return advise(p, "lets its pods out to this workload but not to Lull's activator", "lull-egress", networkingv1.NetworkPolicySpec{
-					PodSelector: p.podSelector,
-					PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress},
-					Egress:      []networkingv1.NetworkPolicyEgressRule{{To: d.activatorPeer(), Ports: d.activatorRange()}},
-				}), nil
-			}
+// firstStranding judges policies, not running pods: a client may itself be asleep, or be tonight's Job.
+func (d detour) firstStranding(ctx context.Context, candidates policies) (*policy, error) {
+	for _, p := range candidates {
+		if !p.isolates[egress] {
+			continue
+		}
+		stranded, err := d.strands(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		if stranded {
+			return p, nil
 		}
 	}
-	return "", nil
+	return nil, nil
+}
+
+func (d detour) adviseEgress(p *policy, workload string) string {
+	return advise(p, "lets its pods out to "+workload+" but not to Lull's activator", "lull-egress", networkingv1.NetworkPolicySpec{
+		PodSelector: p.podSelector,
+		PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress},
+		Egress:      []networkingv1.NetworkPolicyEgressRule{{To: d.activatorPeer(), Ports: d.activatorRange()}},
+	})
 }
 
 // strands reports whether pods of the egress policy p can reach the target but not the activator.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -31,13 +33,16 @@ const (
 	egress
 )
 
-// policy is a NetworkPolicy with its selectors and addresses parsed. It never changes.
+// policy is a NetworkPolicy with its selectors and addresses parsed. Those never change.
 type policy struct {
 	namespace, name string
 	podSelector     metav1.LabelSelector
 	pods            labels.Selector
 	isolates        [2]bool
 	rules           [2][]rule
+	uid             types.UID
+	// warned says that this version has been told that it strands its pods.
+	warned atomic.Bool
 }
 
 // rule admits any of its peers on any of its ports. An empty list stands for all.
@@ -56,7 +61,7 @@ type peer struct {
 
 func compile(source *networkingv1.NetworkPolicy) *policy {
 	spec := source.Spec.DeepCopy()
-	p := &policy{namespace: source.Namespace, name: source.Name, podSelector: spec.PodSelector, pods: selector(&spec.PodSelector)}
+	p := &policy{namespace: source.Namespace, name: source.Name, uid: source.UID, podSelector: spec.PodSelector, pods: selector(&spec.PodSelector)}
 	unset := len(spec.PolicyTypes) == 0
 	p.isolates[ingress] = unset || slices.Contains(spec.PolicyTypes, networkingv1.PolicyTypeIngress)
 	p.isolates[egress] = unset && len(spec.Egress) > 0 || slices.Contains(spec.PolicyTypes, networkingv1.PolicyTypeEgress)

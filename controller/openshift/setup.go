@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -61,6 +62,7 @@ func Setup(mgr manager.Manager, deps Deps) (*Unidler, error) {
 	return u, builder.ControllerManagedBy(mgr).Named("openshift").
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
+			NewQueue:                fairqueue.Requests,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](firstRetry, slowestRetry),
 		}).
 		Watches(&corev1.Service{}, u.onAnnotations()).

@@ -10,15 +10,12 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
 	// restingRecheck bounds the delay for what no watch reports, such as a new client under an egress policy.
 	restingRecheck = 30 * time.Second
-	// drainRepeat is well inside wire.DrainLimit.
-	drainRepeat = 2 * time.Second
-	// deletionLag is how long after a scale-down its pods may still be deleted, though it has been undone.
-	deletionLag = 2 * time.Second
 	// heldPatience leaves a wake to the replica that holds the connection, whose Event names the client.
 	heldPatience = time.Second
 	// undoWindow covers the usual sync intervals of GitOps tools.
@@ -50,12 +47,12 @@ func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
 	if decision.State != v1alpha1.Drowsy {
 		d.Step = NotDrowsy
 		// Pods that are about to be deleted must not come back into the Service.
-		if decision.State != v1alpha1.Asleep && now.Sub(d.SleptAt) >= deletionLag || len(d.Pods) == 0 {
+		if decision.State != v1alpha1.Asleep && now.Sub(d.SleptAt) >= timing.DeletionLag || len(d.Pods) == 0 {
 			d.Drained = nil
 		}
 	}
 	if decision.Orders.Drain = d.Drained; len(d.Drained) > 0 {
-		decision.Recheck = min(decision.Recheck, drainRepeat/2)
+		decision.Recheck = min(decision.Recheck, timing.DrainRepeat/2)
 	}
 	if len(d.Settings.AwakeDuring) > 0 {
 		decision.Recheck = min(decision.Recheck, now.Truncate(time.Minute).Add(time.Minute).Sub(now))

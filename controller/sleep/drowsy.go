@@ -7,14 +7,10 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/timing"
 )
 
-const (
-	drowsyRecheck = 400 * time.Millisecond
-	// A sleep that takes longer than this is given up, and tried again after as long.
-	stallLimit             = time.Minute
-	loadBalancedStallLimit = 10 * time.Minute
-)
+const drowsyRecheck = 400 * time.Millisecond
 
 // fallAsleep takes the next steps towards zero. The activator is routed to before any pod leaves, and no pod
 // is stopped before it has left and then reported that nothing reached it. In any other order a client
@@ -34,9 +30,9 @@ func (d *decider) fallAsleep() Decision {
 		d.SleptAt, d.SleptScale = d.now, d.Replicas
 		return d.asleep(ScaleToZero, d.marks(d.Replicas))
 	}
-	limit := stallLimit
+	limit := timing.StallLimit
 	if d.Routing.LoadBalanced {
-		limit = loadBalancedStallLimit
+		limit = timing.LoadBalancedStallLimit
 	}
 	if d.now.Sub(d.DrowsySince) > limit+2*d.Grace {
 		d.Stall, d.StallUntil, d.Step = awaited, d.now.Add(limit), NotDrowsy

@@ -108,6 +108,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 			return 0, err
 		}
 		t.written = m.ResourceVersion
+		go r.Policies.WarnStranded(context.WithoutCancel(ctx), netpol.TargetOf(m), s.WakePorts(), r.Events)
 	}
 	t.memory = memory
 	r.direct(&s, &decision)

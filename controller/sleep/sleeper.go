@@ -98,6 +98,10 @@ func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) error {
 
 // forget drops all that is kept for a workload, but for a demand that is to remain.
 func (r *Reconciler) forget(ctx context.Context, ref api.Ref, remaining *endpoints.Demand) error {
+	// Names of Sleepers and metrics are in lower case, so a kind in other letters would share a real workload's.
+	if kind, managed := r.View.Kinds.Named(ref.Kind); managed && kind.Kind != ref.Kind {
+		return nil
+	}
 	r.mu.Lock()
 	delete(r.tracked, ref)
 	r.mu.Unlock()

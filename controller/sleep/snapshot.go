@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/intstr"
-
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/wire"
 )
 
 func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
@@ -27,7 +27,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	}
 	t.scrapers = r.scrapers(ctx, t, s.Samples)
 	s.Metering.Scrapers = t.scrapers
-	if s.Obstacle, err = r.obstacle(ctx, s.Subject); err != nil {
+	if s.Obstacle, err = r.obstacle(ctx, s.Subject, s.Metering); err != nil {
 		return s, err
 	}
 	if memory.State == v1alpha1.Asleep && m.Replicas > 0 {
@@ -68,7 +68,7 @@ func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[strin
 }
 
 // obstacle adds to Obstacle what other objects in the cluster have to say.
-func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject) (Verdict, error) {
+func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, metering wire.Metering) (Verdict, error) {
 	found := Obstacle(s)
 	if found.LeftAlone() || found.Reason == api.ReasonInvalidSetting {
 		return found, nil
@@ -76,25 +76,25 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject) (Verdict,
 	if _, problem, err := r.View.Dependencies(ctx, s.Managed); err != nil || problem != "" {
 		return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %sdepends-on: %.800s", api.Prefix, problem), err
 	}
+	if len(metering.IgnoreFrom) > limits.IgnoredAddresses {
+		return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %signore-from: it stands for more than %d addresses; use CIDRs, or fewer namespaces",
+			api.Prefix, limits.IgnoredAddresses), nil
+	}
 	if found.Found() {
 		return found, nil
 	}
 	if called, err := APIObstacle(ctx, r.View, s); err != nil || called.Found() {
 		return called, err
 	}
-	var ports []intstr.IntOrString
 	for _, service := range s.WakeServices() {
 		if missing := r.Publisher.MissingFamily(service); missing != "" {
 			return Verdict{api.ReasonUnsupported, missing}, nil
 		}
-		for _, port := range service.Spec.Ports {
-			if cluster.IsTCP(port) && !s.IgnoresPort(port) {
-				ports = append(ports, port.TargetPort)
-			}
-		}
 	}
-	target := netpol.Target{Namespace: s.Ref.Namespace, Labels: s.Template.Labels, Ports: cluster.Ports(&s.Template.Spec)}
-	if why, err := r.Policies.Obstacle(ctx, target, ports); err != nil || why != "" {
+	if err := r.Publisher.RoomFor(s.WakeServices()); err != nil {
+		return verdict(api.ReasonOverLimit, "Nothing could wake it: %s.", err), nil
+	}
+	if why, err := r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts()); err != nil || why != "" {
 		return Verdict{api.ReasonNetworkPolicy, why}, err
 	}
 	return Verdict{}, nil

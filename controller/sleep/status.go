@@ -129,7 +129,7 @@ var unhindered = []api.Reason{
 
 var warnings = []api.Reason{
 	api.ReasonWakeTimedOut, api.ReasonSidecarMissing, api.ReasonStatsMissing, api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy,
-	api.ReasonSleepUndone, api.ReasonRoutingStalled, api.ReasonNotOwned, api.ReasonMeterUnavailable, api.ReasonHealthChecksCount,
+	api.ReasonSleepUndone, api.ReasonRoutingStalled, api.ReasonNotOwned, api.ReasonOverLimit, api.ReasonMeterUnavailable, api.ReasonHealthChecksCount,
 }
 
 func announces(before *v1alpha1.SleeperStatus, d *Decision) bool {

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -21,7 +21,9 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/internal/kinds"
 )
 
@@ -29,7 +31,7 @@ import (
 func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
 	r.tracked = map[api.Ref]*tracked{}
 	c, err := controller.NewTyped("sleep", mgr, controller.TypedOptions[api.Ref]{
-		Reconciler: leader.Only(r.Election, r), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[api.Ref](), UsePriorityQueue: ptr.To(false),
+		Reconciler: leader.Only(r.Election, r), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[api.Ref](), NewQueue: fairqueue.Workloads,
 	})
 	if err != nil {
 		return err
@@ -40,6 +42,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 	errs := []error{
 		c.Watch(&r.Trigger),
 		c.Watch(leader.OnElected(r.Election, r.everything)),
+		mgr.Add(r.Election.While(r.forgetAfterTerm)),
 		r.watchWorkloads(ctx, informers, kinds.Deployment),
 		r.watchWorkloads(ctx, informers, kinds.StatefulSet),
 		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref { return r.View.Candidates(pod) }),
@@ -50,14 +53,23 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 		}),
 		watch(ctx, r, informers, &discoveryv1.EndpointSlice{}, endpoints.WorkloadsOf),
 		watch(ctx, r, informers, &autoscalingv2.HorizontalPodAutoscaler{}, func(hpa *autoscalingv2.HorizontalPodAutoscaler) []api.Ref {
-			return []api.Ref{{Namespace: hpa.Namespace, Kind: hpa.Spec.ScaleTargetRef.Kind, Name: hpa.Spec.ScaleTargetRef.Name}}
+			kind, managed := r.View.Kinds.Named(hpa.Spec.ScaleTargetRef.Kind)
+			if !managed {
+				return nil
+			}
+			return []api.Ref{{Namespace: hpa.Namespace, Kind: kind.Kind, Name: hpa.Spec.ScaleTargetRef.Name}}
 		}),
 		watch(ctx, r, informers, &corev1.Namespace{}, func(namespace *corev1.Namespace) []api.Ref {
 			refs, _ := r.View.Workloads(ctx, namespace.Name)
 			return refs
 		}),
-		// A policy in any namespace can shut out the activator, and the chart's ConfigMap says that Lull is leaving.
-		watch(ctx, r, informers, &networkingv1.NetworkPolicy{}, func(*networkingv1.NetworkPolicy) []api.Ref { return r.managed() }),
+		// A tenant's policy makes work for no other namespace. Those that it bears on find it at their next recheck.
+		watch(ctx, r, informers, &networkingv1.NetworkPolicy{}, func(policy *networkingv1.NetworkPolicy) []api.Ref {
+			return slices.DeleteFunc(r.managed(), func(ref api.Ref) bool {
+				return policy.Namespace != ref.Namespace && policy.Namespace != r.View.Namespace
+			})
+		}),
+		// The chart's ConfigMap says that Lull is leaving.
 		watch(ctx, r, informers, &corev1.ConfigMap{}, func(*corev1.ConfigMap) []api.Ref { return r.everything(ctx) }),
 	}
 	for _, caller := range cluster.APICallers() {
@@ -106,11 +118,16 @@ func watch[T interface {
 
 func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informers, kind kinds.Kind) error {
 	return cluster.OnChange(ctx, informers, cluster.Object(kind), func(old, current client.Object) {
+		object := cmp.Or(current, old)
+		ref := api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()}
+		if current == nil { // followers wake workloads too, and so keep things of them
+			metrics.Forget(ref)
+			r.View.Forget(ref)
+		}
 		if !r.Election.Standing().Leading() {
 			return
 		}
-		object := cmp.Or(current, old)
-		r.Enqueue(api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()})
+		r.Enqueue(ref)
 		if old != nil && current != nil && old.GetGeneration() == current.GetGeneration() && maps.Equal(old.GetAnnotations(), current.GetAnnotations()) {
 			return
 		}
@@ -133,6 +150,15 @@ func (r *Reconciler) everything(ctx context.Context) []api.Ref {
 		refs = append(refs, sleepers.Items[i].Ref())
 	}
 	return refs
+}
+
+// forgetAfterTerm frees what a former leader would otherwise keep for good.
+func (r *Reconciler) forgetAfterTerm(term context.Context) {
+	<-term.Done()
+	standing := r.Election.Standing()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.tracked, func(_ api.Ref, t *tracked) bool { return !standing.Leading() || t.term != standing.Term })
 }
 
 func (r *Reconciler) managed() (refs []api.Ref) {

@@ -38,6 +38,8 @@ var (
 	errUnmanaged = errors.New("the workload is not managed by Lull")
 	errBusy      = errors.New("the controller is busy")
 	errNotLeader = errors.New("this replica does not lead")
+	// errWastedReview is errUnmanaged, found out at the cost of a TokenReview. All tenants share those.
+	errWastedReview = fmt.Errorf("%w", errUnmanaged)
 )
 
 func (h *Hub) accept(ctx context.Context, listener net.Listener, goroutines *sync.WaitGroup) {
@@ -76,7 +78,7 @@ func (h *Hub) accept(ctx context.Context, listener net.Listener, goroutines *syn
 }
 
 func isBlameless(err error) bool {
-	return errors.Is(err, errUnmanaged) || errors.Is(err, errBusy) || errors.Is(err, errNotLeader)
+	return errors.Is(err, errUnmanaged) && !errors.Is(err, errWastedReview) || errors.Is(err, errBusy) || errors.Is(err, errNotLeader)
 }
 
 func (h *Hub) refuse(conn *wire.Conn, from netip.Addr, err error) {
@@ -110,9 +112,6 @@ func (h *Hub) greet(ctx context.Context, conn *wire.Conn, from netip.Addr) (serv
 	if err != nil {
 		return nil, err
 	}
-	if err := h.checkManaged(errand, ref); err != nil {
-		return nil, err
-	}
 	s := newStream(conn, ref, pod, hello, from)
 	conn.ReadLimit = wire.MaxReportFrame
 	key := h.workloadKey(ref)
@@ -127,12 +126,13 @@ func (h *Hub) greet(ctx context.Context, conn *wire.Conn, from netip.Addr) (serv
 }
 
 // authenticate believes a ticket for as long as its pod exists, so sidecars can return while the API server
-// is away. Without one it believes the token alone, and nothing that the hello says of itself.
+// is away. Without one it believes the token alone, and nothing that the hello says of itself. It
+// refuses a pod whose workload is not managed.
 func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *corev1.Pod, error) {
 	if t := hello.Ticket; t != nil && hmac.Equal(t.Proof, h.ticketProof(t.Workload, hello.UID)) {
 		pods, _ := h.Directory.PodsOf(ctx, t.Workload) // on an error the token decides
 		if pod := podByUID(pods, hello.UID); pod != nil {
-			return t.Workload, pod, nil
+			return t.Workload, pod, h.checkManaged(ctx, t.Workload)
 		}
 	}
 	if hello.Token == "" {
@@ -153,7 +153,14 @@ func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *cor
 	if !status.Authenticated || !slices.Contains(status.Audiences, api.TokenAudience) || !isAccount || len(names) != 1 || len(uids) != 1 {
 		return api.Ref{}, nil, errToken
 	}
-	return h.Directory.Identify(ctx, namespace, names[0], uids[0])
+	ref, pod, err := h.Directory.Identify(ctx, namespace, names[0], uids[0])
+	if err == nil {
+		err = h.checkManaged(ctx, ref)
+	}
+	if errors.Is(err, errUnmanaged) {
+		err = errWastedReview
+	}
+	return ref, pod, err
 }
 
 // checkManaged returns errUnmanaged for a workload that is gone or has left.

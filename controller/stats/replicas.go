@@ -25,6 +25,14 @@ func (p *peer) report(ref api.Ref, entries []wire.Entry) {
 	}
 }
 
+// shareLink readies a connection between replicas. It carries all workloads, so none of them may close it.
+func (h *Hub) shareLink(conn *wire.Conn) {
+	conn.Backlog = peerBacklog
+	conn.Skip = func(message wire.Message) {
+		h.Log.Warn("left out a message that is too large for the link between replicas", zap.Stringer("workload", message.Workload))
+	}
+}
+
 // followLeader keeps a stream to whichever other replica leads.
 func (h *Hub) followLeader(ctx context.Context, port uint16) {
 	dial := holder.OverTLS(h.Dial, podconfig.ControllerName, func() (*x509.CertPool, error) { return h.Roots(), nil })
@@ -62,7 +70,7 @@ func (h *Hub) followLeader(ctx context.Context, port uint16) {
 
 // serveUplink starts by sending all that this replica knows, so a new leader need not wait for the next reports.
 func (h *Hub) serveUplink(ctx context.Context, conn *wire.Conn) error {
-	conn.Backlog = peerBacklog
+	h.shareLink(conn)
 	p, now := &peer{conn}, time.Now()
 	h.mu.Lock()
 	h.uplink = p
@@ -97,7 +105,7 @@ func (h *Hub) greetReplica(conn *wire.Conn, hello wire.Hello) (serve func(), err
 	if !h.Election.Standing().Leading() {
 		return nil, errNotLeader
 	}
-	conn.Backlog = peerBacklog
+	h.shareLink(conn)
 	if err := conn.Accept(hello, wire.Welcome{}, h.replicaKey(), helloTimeout); err != nil {
 		signal(h.rekey) // the caller may have read a newer key
 		return nil, err

@@ -18,14 +18,14 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/metrics"
+	"lull.dev/lull/internal/timing"
 )
 
 const (
 	// FenceHolds is how long the leader leaves api.WokenAt in place after it last changed.
-	FenceHolds = 5 * time.Second
-	// FenceCovers is how long after sending that write a replica may rely on it. It is well inside
-	// FenceHolds, and each side measures on its own clock.
-	FenceCovers = 2 * time.Second
+	FenceHolds = timing.FenceHolds
+	// FenceCovers is how long after sending that write a replica may rely on it.
+	FenceCovers = timing.FenceCovers
 
 	// HeadStart is how long Lull writes nothing more about a workload that it has scaled up for a client. The
 	// controllers that make and place its pod then meet no conflict and no queue, and the rest of the wake's

@@ -43,6 +43,8 @@ var (
 
 // Conn carries Messages. One goroutine may Receive, while any number Post.
 type Conn struct {
+	// Skip, if set, is given each message that is too large, which then does not close the connection. It must not block.
+	Skip func(Message)
 	// ReadLimit bounds a signed payload. Backlog bounds the bytes that wait to be written. Set them before use.
 	ReadLimit, Backlog int
 
@@ -78,6 +80,9 @@ func (c *Conn) Post(message Message) {
 		return
 	case err != nil:
 		c.fail(fmt.Errorf("encode a frame: %w", err))
+		return
+	case len(payload) > MaxFrame && c.Skip != nil:
+		c.Skip(message)
 		return
 	case len(payload) > MaxFrame:
 		c.fail(ErrTooLarge)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/timing"
 )
 
 // Sample is what one sidecar knows of its pod at one moment. It holds durations, never clock times, so
@@ -122,7 +123,7 @@ type Orders struct {
 }
 
 // DrainLimit bounds how long a pod stays out of its Service after the controller falls silent.
-const DrainLimit = 10 * time.Second
+const DrainLimit = timing.DrainLimit
 
 // Freshness is the age past which a sample proves nothing: three missed samples, and time for a new
 // Lease holder to take over.

@@ -248,6 +248,7 @@ func open(t testing.TB, serial bool, options []EnvOption) *Env {
 	e.Must(e.Client.Create(ctx, &namespace))
 	e.Namespace = namespace.Name
 	t.Cleanup(func() {
+		e.checkRestarts()
 		if t.Failed() {
 			e.dump()
 			if os.Getenv("KEEP") != "" {

@@ -155,6 +155,7 @@ func (e *Env) PID(pod corev1.Pod, container string) int {
 // Kill ends a container outright. The kubelet starts it again, in the same pod.
 func (e *Env) Kill(pod corev1.Pod, container string) {
 	e.T.Helper()
+	ExpectRestart(pod, container)
 	e.Must(syscall.Kill(e.PID(pod, container), syscall.SIGKILL))
 }
 
@@ -163,6 +164,7 @@ func (e *Env) Freeze(pod corev1.Pod, container string) (thaw func()) {
 	e.T.Helper()
 	process, err := os.FindProcess(e.PID(pod, container)) // holds a pidfd, so a reused ID is never signalled
 	e.Must(err)
+	ExpectRestart(pod, container)
 	e.Must(process.Signal(syscall.SIGSTOP))
 	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // it may have ended
 	e.T.Cleanup(thaw)

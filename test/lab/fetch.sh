@@ -114,13 +114,19 @@ fetch_monitoring() {
   wrap monitoring redis-exporter prometheus-redis-exporter
 }
 
+fetch_browser() {
+  unpack_debs browser chromium chromium-common
+  ln -sf ../lib/chromium/chromium "$LAB_CACHE/browser/usr/bin/chromium" # Debian's launcher knows only the installed path
+  wrap browser chromium
+}
+
 # fetch SET... fetches each set that is missing, or whose recipe above has changed since it was fetched.
 fetch() (
   umask 022
   mkdir -p "$LAB_CACHE/bin"
   [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
   for set in "$@"; do
-    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, lint and bench"
+    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, browser, lint and bench"
     exec 9>"$LAB_CACHE/$set.lock"
     flock 9
     [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue

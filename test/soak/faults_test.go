@@ -104,6 +104,7 @@ func killLeaderAt[T client.Object](list client.ObjectList, marks func(old, chang
 			}
 			if time.Now().After(listed) && marks(old, object) {
 				c.noteKill()
+				harness.ExpectRestart(leader, "")
 				e.Must(syscall.Kill(pid, syscall.SIGKILL))
 				e.WaitRestarted(leader)
 				// A new pod spares the next fault the kubelet's growing backoff.

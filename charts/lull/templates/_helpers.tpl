@@ -150,6 +150,9 @@ livenessProbe:
 - --paused={{ .Values.paused }}
 - --routing-grace={{ .Values.routingGrace }}
 - --activator-ports={{ .Values.controller.activatorPorts }}
+{{- if hasKey .Values.controller "activatorPortsPerNamespace" }}
+- --activator-ports-per-namespace={{ int .Values.controller.activatorPortsPerNamespace }}
+{{- end }}
 - --max-held={{ int .Values.controller.maxHeld }}
 - --pprof={{ .Values.controller.pprof }}
 - --openshift={{ .Values.openshift.enabled }}

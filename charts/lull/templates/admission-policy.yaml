@@ -162,4 +162,45 @@ metadata:
 spec:
   policyName: lull-webhook
   validationActions: [Deny]
+---
+# Lull believes its own slices: they say which ports the activator opens, for whom, and where it may connect.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-slices") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+        - {key: endpointslice.kubernetes.io/managed-by, operator: In, values: [activator.lull.dev, external.lull.dev]}
+    resourceRules:
+      - {operations: [CREATE, UPDATE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
+  matchConditions:
+    - name: by-another
+      expression: >-
+        !(request.userInfo.username in ['{{ include "lull.controllerUser" . }}', '{{ include "lull.webhookUser" . }}'])
+  variables:
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: dyn(oldObject)
+  validations:
+    # Other changes pass, such as the garbage collector's to owners and finalizers.
+    - message: Only Lull may write what its EndpointSlices say. It makes them again by itself, so leave them out of a restore
+      expression: >-
+        request.operation == 'UPDATE' &&
+        variables.new.?ports == variables.old.?ports && variables.new.?endpoints == variables.old.?endpoints &&
+        ['endpointslice.kubernetes.io/managed-by', 'kubernetes.io/service-name'].all(key,
+          variables.new.metadata.?labels[?key] == variables.old.metadata.?labels[?key]) &&
+        ['lull.dev/workloads', 'lull.dev/stands-in-for'].all(key,
+          variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "lull.clusterMetadata" (list . "lull-slices") | nindent 2 }}
+spec:
+  policyName: lull-slices
+  validationActions: [Deny]
 {{- end }}

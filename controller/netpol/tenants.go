@@ -1,0 +1,78 @@
+package netpol
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/tools/record"
+
+	"lull.dev/lull/api"
+)
+
+// TenantObstacle is Obstacle for a cluster whose namespaces do not trust each other. Another namespace's policy counts
+// only if that namespace has a say over the target, and is never named.
+func (c *Checker) TenantObstacle(ctx context.Context, target Target, ports []intstr.IntOrString) (string, error) {
+	d, message, err := c.judge(ctx, target, ports)
+	if d == nil || message != "" {
+		return message, err
+	}
+	var heard policies
+	hasSay := map[string]bool{}
+	for _, p := range d.index.abroad {
+		if _, known := hasSay[p.namespace]; !known {
+			clients, err := d.party(ctx, p.namespace, nil)
+			if err != nil {
+				return "", err
+			}
+			hasSay[p.namespace] = d.hasSay(clients)
+		}
+		if hasSay[p.namespace] {
+			heard = append(heard, p)
+		}
+	}
+	p, err := d.firstStranding(ctx, heard)
+	if p == nil {
+		return "", err
+	}
+	return fmt.Sprintf("Egress rules in the namespace %s let its pods out to this workload but not to Lull's activator. "+
+		"Its owners can add the policy lull-egress of docs/network-policy.md.", p.namespace), nil
+}
+
+// hasSay reports whether an administrator has vouched for the clients' namespace, or the target's own policies single it out.
+func (d detour) hasSay(clients *party) bool {
+	if trusted, _ := api.ParseBool(clients.namespaceLabels[api.TrustedClient]); trusted {
+		return true
+	}
+	singlesOut := func(from peer) bool {
+		return from.namespaces != nil && !from.namespaces.Empty() && from.namespaces.Matches(clients.namespaceLabels)
+	}
+	return slices.ContainsFunc(d.guards, func(p *policy) bool {
+		return slices.ContainsFunc(p.rules[ingress], func(r rule) bool { return slices.ContainsFunc(r.peers, singlesOut) })
+	})
+}
+
+// WarnStranded tells each policy, once, if its pods can reach the target only while that is awake. It can take long, and
+// does nothing while an earlier call runs.
+func (c *Checker) WarnStranded(ctx context.Context, target Target, ports []intstr.IntOrString, events record.EventRecorder) {
+	if !c.warning.TryLock() {
+		return
+	}
+	defer c.warning.Unlock()
+	d, _ := c.detour(ctx, target, ports) // after an error, the next sleep warns
+	if d == nil {
+		return
+	}
+	for _, p := range d.index.abroad {
+		if p.warned.Load() {
+			continue
+		}
+		if stranded, _ := d.strands(ctx, p); stranded {
+			p.warned.Store(true)
+			object := &corev1.ObjectReference{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: p.namespace, Name: p.name, UID: p.uid}
+			events.Event(object, corev1.EventTypeWarning, string(api.ReasonNetworkPolicy), d.adviseEgress(p, "a workload that sleeps"))
+		}
+	}
+}

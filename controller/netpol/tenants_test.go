@@ -1,0 +1,62 @@
+package netpol
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/tools/record"
+)
+
+const toAnyAddress = onlyEgress + "[{to: [{ipBlock: {cidr: 0.0.0.0/0}}], ports: [{port: 8080}]}]"
+
+func TestAnotherNamespaceKeepsAWorkloadAwakeOnlyByConsent(t *testing.T) {
+	for _, test := range []struct{ name, policies, want string }{
+		{"a stranger", "a: " + toAnyAddress, ""},
+		{"a stranger that names the namespace", "a: " + onlyEgress + "[{to: [" + toShop + "]}]", ""},
+		{"a target that admits everyone", "a: " + toAnyAddress + "; shop: ingress: [{from: [{namespaceSelector: {}}]}]", ""},
+		{"a target that names the client", "a: " + toAnyAddress + "; shop: ingress: [{from: [" + fromA + ", " + lull + "]}]", "in the namespace a "},
+		{"a trusted client", "trusted: " + toAnyAddress, "in the namespace trusted "},
+		{"the target's own namespace", "shop: " + toAnyAddress, "NetworkPolicy shop/p0 "},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			_, checker := newWorld(t, strings.Split(test.policies, "; ")...)
+			got, err := checker.TenantObstacle(t.Context(), web, []intstr.IntOrString{http})
+			if err != nil || !strings.Contains(got, test.want) || (got == "") != (test.want == "") || strings.Contains(strings.ReplaceAll(got, "shop/p0", ""), "/p0") {
+				t.Errorf("got %q and %v, want %q", got, err, test.want)
+			}
+		})
+	}
+}
+
+func TestAStrandedPolicyIsToldOnceAndLearnsNoName(t *testing.T) {
+	_, checker := newWorld(t, "a: "+toAnyAddress, "b: "+onlyEgress+"[{}]")
+	events := record.NewFakeRecorder(10)
+	for range 2 {
+		checker.WarnStranded(t.Context(), web, []intstr.IntOrString{http}, events)
+	}
+	if len(events.Events) != 1 {
+		t.Fatalf("got %d Events", len(events.Events))
+	}
+	if event := <-events.Events; !strings.Contains(event, "a/p0") || !strings.Contains(event, addThis) || strings.Contains(event, web.Namespace) {
+		t.Errorf("got %q", event)
+	}
+}
+
+func TestAStuckPodDelaysNoClientFromOutside(t *testing.T) {
+	const node = "10.0.200.1"
+	for _, source := range []string{outsider, outsider6, node} {
+		synctest.Test(t, func(t *testing.T) {
+			w, checker := newWorld(t, "a: "+denyEgress)
+			w.addPod("a", nil)
+			w.pods[0].Status.HostIP = node
+			start := time.Now()
+			if !checker.Admits(t.Context(), netip.MustParseAddr(source), web, http) || time.Since(start) != 0 {
+				t.Errorf("%s was refused, or waited for %s", source, time.Since(start))
+			}
+		})
+	}
+}

@@ -1,0 +1,22 @@
+// Package limits bounds what one tenant can make the shared controller hold or do. Each limit lies above real use, and
+// what goes past it is refused on the tenant's own object. docs/security.md lists them.
+package limits
+
+const (
+	// SettingBytes bounds a setting's value.
+	SettingBytes = 8 << 10
+	// ListItems bounds the entries of a setting that is a list.
+	ListItems = 256
+	// UnknownSettings bounds the misspelt names on one object that get a suggestion.
+	UnknownSettings = 8
+	// Dependencies bounds the names that depends-on leads to from one workload, directly or not.
+	Dependencies = 128
+	// IgnoredAddresses bounds what ignore-from stands for, with its namespaces' pods.
+	IgnoredAddresses = 5000
+	// NamespacePorts is the default for how many of the activator's ports one namespace may hold.
+	NamespacePorts = 2000
+	// NamespaceNEGPorts bounds the Service ports of one namespace that get NEGs.
+	NamespaceNEGPorts = 500
+	// NEGZones bounds the zones in a Service's record of its NEGs that are taken up before the cloud has listed them.
+	NEGZones = 16
+)

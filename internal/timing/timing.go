@@ -1,0 +1,70 @@
+// Package timing holds the durations that Lull's promises rest on, each with the race that it covers. Its test holds
+// them to each other, and the chart's test holds them to the chart.
+package timing
+
+import "time"
+
+// A wake against a scale-down.
+const (
+	// FenceHolds is how long the leader leaves the fence, lull.dev/woken-at, in place after it last changed.
+	FenceHolds = 5 * time.Second
+	// FenceCovers is how long after sending the fence a replica may deliver connections on the strength of it.
+	// Each side measures on its own clock.
+	FenceCovers = 2 * time.Second
+	// FencePatience is how long a connection waits for the fence when a pod is there to take it. With the API
+	// server away nothing can be scaled down either.
+	FencePatience = time.Second
+	// DeletionLag is how long after a scale-down its pods may still be deleted, though it has been undone.
+	DeletionLag = 2 * time.Second
+)
+
+// A change of route against the proxies that follow it.
+const (
+	// RoutingGrace is the default time that proxies get to follow a change of EndpointSlices.
+	RoutingGrace = 4 * time.Second
+	// PodsSettle is how long the pods must have served before the activator goes. After a sleep is called off, a
+	// pod's failed probe may still be on its way to the slice.
+	PodsSettle = 3 * time.Second
+	// PortLinger is how long a withdrawn port still leads to its Service, and is given to no other. It covers proxies
+	// and load balancers that lag.
+	PortLinger = 15 * time.Minute
+	// StallLimit is how long a sleep may wait for its routes before it is given up, and tried again after as long.
+	StallLimit = time.Minute
+	// LoadBalancedStallLimit takes its place where a cloud's health checks have to follow too.
+	LoadBalancedStallLimit = 10 * time.Minute
+)
+
+// A drained pod against a leader that has gone.
+const (
+	// DrainLimit bounds how long a pod stays out of its Service after the controller falls silent.
+	DrainLimit = 10 * time.Second
+	// DrainRepeat is the longest that a live leader goes without repeating the order to drain.
+	DrainRepeat = 2 * time.Second
+)
+
+// One leader against the next. Wakes need no leader, but a new replica is published only by one. A shorter Lease
+// changes hands whenever the API server is slow.
+const (
+	// LeaseDuration is how long the other replicas wait for a leader that has fallen silent.
+	LeaseDuration = 10 * time.Second
+	// RenewDeadline is when that leader stops acting as one.
+	RenewDeadline = 7 * time.Second
+	// LeaseRetry is the time between two tries for the Lease.
+	LeaseRetry = time.Second
+)
+
+// A replica that stops, or an uninstall, against the clients that still depend on it.
+const (
+	// ControllerStop is how long a stopping replica serves its connections. The kubelet must not kill it sooner.
+	ControllerStop = 320 * time.Second
+	// WebhookStop outlasts the delay before a stopping webhook leaves its Service.
+	WebhookStop = 5 * time.Second
+	// HandBack is how long an uninstall gives pods to take over from the activator. Helm gives its hook five minutes.
+	HandBack = 3 * time.Minute
+	// Leaving is how long Lull stays off if the uninstall goes no further.
+	Leaving = 15 * time.Minute
+)
+
+// ScaleRead bounds the read of an extra kind's scale, the one call to the API server on the way of a held connection
+// to its wake-timeout.
+const ScaleRead = 2 * time.Second
