@@ -117,6 +117,8 @@ fetch_monitoring() {
 fetch_browser() {
   unpack_debs browser chromium chromium-common
   ln -sf ../lib/chromium/chromium "$LAB_CACHE/browser/usr/bin/chromium" # Debian's launcher knows only the installed path
+  # PulseAudio's library looks for this one by its installed path too.
+  find "$LAB_CACHE/browser" -name 'libpulsecommon-*.so' -execdir ln -sf 'pulseaudio/{}' .. ';'
   wrap browser chromium
 }
 
