@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/go-logr/zapr"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/activator"
 	"lull.dev/lull/controller/autoscale"
@@ -122,7 +124,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	autoscaler := autoscale.New(autoscale.Options{View: r.view, Stats: hub, Client: r.mgr.GetClient(), Events: r.events, Log: r.Log.Named("autoscale")})
 	sleeper := &sleep.Reconciler{
 		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Autoscaler: autoscaler,
-		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace,
+		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace, Log: zapr.NewLogger(r.Log.Named("sleep")),
 	}
 	return holding, errors.Join(
 		holding.Follow(ctx, r.mgr),
@@ -165,7 +167,7 @@ func (r *replica) addRouting(ctx context.Context) (publisher *endpoints.Publishe
 	}
 	publisher = &endpoints.Publisher{
 		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Ports: r.ActivatorPorts, PortsPerNamespace: r.PortsPerNamespace,
-		NEGs: groups.Routing, IdledElsewhere: unidler.Idled,
+		NEGs: groups.Routing, IdledElsewhere: unidler.Idled, Log: zapr.NewLogger(r.Log.Named("slices")),
 	}
 	unidler.OnChange(publisher.Enqueue)
 	return publisher, unidler, errors.Join(

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs every end-to-end test, in fresh labs side by side, and keeps each lab's output in dist/e2e.
 #
-# The first lab (iptables) runs the parallel tests, the second (nftables) the core ones again, and the third the
-# serial ones. Each then takes serial tests that no lab has claimed yet, so that all finish together. More tests at
-# once would finish no sooner on two cores, and would leave a kubelet a minute behind.
+# The first lab (iptables) begins with the parallel tests, the second (nftables) with the core ones, and the third with
+# the serial ones. Each then takes tests that no lab has claimed yet. A kubelet reports one pod at a time, so on two
+# busy cores more tests at once in a lab would leave it a minute behind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=$PWD/dist/e2e
@@ -29,6 +29,7 @@ run_lab() {
     E2E_GROUP=$group E2E_CLAIMS=$out/claims ../lab/lab in "$out/e2e.test" \
       -test.v -test.timeout=40m -test.parallel="${PARALLEL:-$3}" -test.run="${RUN:-}" || status=1
   done
+  [[ -n ${KEEP:-} ]] || ../lab/lab down # an idle lab still takes a fifth of a core
   return $status
 }
 
@@ -40,9 +41,9 @@ start_lab() {
 }
 
 pids=()
-start_lab 1 iptables 7 parallel serial
+start_lab 1 iptables 4 parallel serial
 start_lab 2 nftables 2 core serial
-for n in $(seq 3 "$labs"); do start_lab "$n" iptables 1 serial; done
+for n in $(seq 3 "$labs"); do start_lab "$n" iptables 3 serial parallel; done
 failed=()
 for n in $(seq "$labs"); do wait "${pids[n - 1]}" || failed+=("$n"); done
 

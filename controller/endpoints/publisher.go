@@ -21,6 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/go-logr/logr"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
@@ -43,6 +45,7 @@ type Publisher struct {
 	View     *cluster.View
 	Client   client.Client
 	Election *leader.Election
+	Log      logr.Logger
 	Ports    PortRange
 	// PortsPerNamespace is how many of those one namespace may hold. Zero sets no limit.
 	PortsPerNamespace int
@@ -298,7 +301,7 @@ func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointS
 			}
 			return fmt.Errorf("EndpointSlice %s: the name is taken by a slice that is not Lull's (%s); rename that one", want.Name, api.ReasonNotOwned)
 		}
-		return wrap(err, "create", want)
+		return p.outcome(err, "create", want)
 	}
 	same := equality.Semantic.DeepEqual
 	if same(have.Ports, want.Ports) && same(have.Endpoints, want.Endpoints) && same(have.OwnerReferences, want.OwnerReferences) &&
@@ -306,20 +309,23 @@ func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointS
 		return nil
 	}
 	want.ResourceVersion = have.ResourceVersion
-	return wrap(client.IgnoreNotFound(p.Client.Update(ctx, want)), "update", want)
+	return p.outcome(client.IgnoreNotFound(p.Client.Update(ctx, want)), "update", want)
 }
 
 func (p *Publisher) delete(ctx context.Context, own []*discoveryv1.EndpointSlice) error {
 	for _, slice := range own {
-		if err := p.Client.Delete(ctx, slice.DeepCopy(), client.Preconditions{UID: &slice.UID}); client.IgnoreNotFound(err) != nil {
-			return wrap(err, "delete", slice)
+		err := p.Client.Delete(ctx, slice.DeepCopy(), client.Preconditions{UID: &slice.UID})
+		if err := p.outcome(client.IgnoreNotFound(err), "delete", slice); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func wrap(err error, verb string, slice *discoveryv1.EndpointSlice) error {
+// outcome logs a write that succeeded, and names one that failed.
+func (p *Publisher) outcome(err error, verb string, slice *discoveryv1.EndpointSlice) error {
 	if err == nil {
+		p.Log.Info("wrote the activator's slice", "verb", verb, "slice", client.ObjectKeyFromObject(slice).String(), "replicas", len(slice.Endpoints))
 		return nil
 	}
 	return fmt.Errorf("%s EndpointSlice %s/%s: %w", verb, slice.Namespace, slice.Name, err)

@@ -61,6 +61,10 @@ const (
 	AwaitingSamples
 )
 
+func (s Step) String() string {
+	return [...]string{"none", "publishing", "awaiting proxies", "draining", "awaiting withdrawal", "awaiting samples"}[s]
+}
+
 // Memory is what the leader remembers of a workload. Losing it costs time, never safety.
 type Memory struct {
 	State v1alpha1.State

@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/go-logr/logr"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/autoscale"
@@ -45,6 +47,7 @@ type Reconciler struct {
 	Waker      *wake.Waker
 	Policies   *netpol.Checker
 	Events     record.EventRecorder
+	Log        logr.Logger
 	Paused     bool
 	Grace      time.Duration
 
@@ -103,6 +106,9 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	}
 	now := time.Now()
 	decision, memory := Decide(s, t.memory, now)
+	if decision.State != t.status.State || decision.Reason != t.status.Reason || memory.Step != t.memory.Step {
+		r.Log.Info("decided", "workload", m.Ref.String(), "state", decision.State, "reason", decision.Reason, "step", memory.Step.String())
+	}
 	if decision.Action == ScaleToZero {
 		if err := r.scaleToZero(ctx, m, decision.Annotations); err != nil {
 			return 0, err

@@ -20,6 +20,8 @@ const (
 	keepAliveAge = 10 * time.Second
 	// leastHTTP1 is below the size of an HTTP/1 request, and above the mean of HTTP/2's segments without a body.
 	leastHTTP1 = 64
+	// leastFullSegment is below the mean of the segments of a message that fills several.
+	leastFullSegment = 1000
 	// reflexWindow, plus two round trips, is "right after".
 	reflexWindow = 50 * time.Millisecond
 
@@ -105,10 +107,11 @@ func peerSpokeLast(s *sockdiag.Socket, ackedBare bool) bool {
 func (c *conn) requestLimit(s *sockdiag.Socket, speaks protocol, now time.Time) time.Duration {
 	in, out := s.DataIn-c.rested.segments, s.DataOut-c.restedOut
 	reflex := s.DataOut > 0 && s.SinceSent-s.SinceReceived <= reflexWindow+2*s.RTT
-	small := s.BytesIn-c.rested.received < leastHTTP1*uint64(in)
-	// A tie is broken by a bare acknowledgement, and on an older connection a keep-alive may have been that.
+	received := s.BytesIn - c.rested.received
+	small, bulk := received < leastHTTP1*uint64(in), received > leastFullSegment*uint64(in)
+	// A tie is broken by a bare acknowledgement. Bulk data draws one at once, and on an older connection a keep-alive may have.
 	aged := c.inherited || now.Sub(c.began)-s.SinceReceived > keepAliveAge
-	mayBeAnswered := s.SinceSent == s.SinceReceived && in <= out && (in == 1 || aged)
+	mayBeAnswered := s.SinceSent == s.SinceReceived && (bulk || in <= out && (in == 1 || aged))
 	if mayBeAnswered || reflex && (speaks == http2 || speaks == anyHTTP && small) {
 		return reflexCap
 	}

@@ -340,6 +340,7 @@ func TestAWakeNeedsNoSidecar(t *testing.T) {
 	web := e.Deploy("web", harness.Asleep)
 	e.UpgradeLull("--set", "sidecar.image="+absentImage)
 	e.WaitLull()
+	e.WaitRetired(harness.Webhook)
 	e.WaitListening(web.Addr("http"))
 	web.Get("/")
 	web.WaitEvent(api.ReasonStatsMissing, "sidecar does not run")

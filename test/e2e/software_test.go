@@ -21,7 +21,7 @@ import (
 const notesIdleAfter = 15 * time.Second
 
 func TestRealSoftwareSleepsAndWakes(t *testing.T) {
-	e := harness.New(t, harness.NamespaceSetting("idle-after", notesIdleAfter.String()))
+	e := harness.New(t, harness.NamespaceSetting("idle-after", "15m"))
 	for _, file := range []string{"postgres.yaml", "redis.yaml", "monitoring.yaml", "web.yaml"} {
 		e.ApplyNotes(file)
 	}
@@ -43,6 +43,8 @@ func TestRealSoftwareSleepsAndWakes(t *testing.T) {
 	web.Get("/notes/milk")
 	wantTargets(e, monitoring, "pods", "services/redis-metrics", "services/web")
 
+	// Only now, so that nothing is asleep before the monitor has seen it awake.
+	e.Kubectl("annotate", "--overwrite", "namespace", e.Namespace, api.Prefix+"idle-after="+notesIdleAfter.String())
 	for _, w := range []*harness.Workload{web, postgres, redis} {
 		w.WaitAsleep()
 	}

@@ -148,13 +148,17 @@ func NamespaceSetting(name, value string) EnvOption {
 	return func(s *envSpec) { s.namespace.Annotations[api.Prefix+name] = value }
 }
 
-// New begins a test that keeps to its own namespaces, and runs it in parallel with the others.
+// New begins a test that keeps to its own namespaces, and runs it in parallel with the others. Of several
+// labs, the first with room for the test runs it.
 func New(t *testing.T, options ...EnvOption) *Env {
 	t.Helper()
 	if group := os.Getenv("E2E_GROUP"); group == "serial" || group == "core" && !newEnvSpec(t, options).core {
 		t.Skip("in another group")
 	}
 	t.Parallel()
+	if os.Getenv("E2E_GROUP") == "parallel" && !claim(t) {
+		t.Skip("in another group")
+	}
 	return open(t, false, options)
 }
 

@@ -140,6 +140,18 @@ func (e *Env) UpgradeLull(helmFlags ...string) {
 	e.install(helmFlags...)
 }
 
+// WaitRetired waits until a component's old pods have gone. They serve for a while after a rollout.
+func (e *Env) WaitRetired(c Component) {
+	e.T.Helper()
+	e.Eventually("the old pods of the "+string(c)+" to go", func() error {
+		pods, err := e.lullPods(c)
+		if err != nil {
+			return err
+		}
+		return Expect(!slices.ContainsFunc(pods, terminating), "one is still stopping")
+	})
+}
+
 // RestoreLullAfterwards installs Lull afresh when the test ends, for a test that uninstalls or alters it by hand.
 func (e *Env) RestoreLullAfterwards() {
 	e.T.Helper()

@@ -153,8 +153,14 @@ func (w *Workload) WaitAsleep() {
 		if err != nil {
 			return err
 		}
-		return Expect(len(pods) == 0, "%d are left", len(pods))
+		// A wake that has just begun has no pod either, and its Sleeper may not show it yet.
+		s, err := w.scale()
+		if err != nil {
+			return err
+		}
+		return Expect(len(pods) == 0 && s.Wanted == 0, "%d are left, and %d wanted", len(pods), s.Wanted)
 	})
+	w.WaitState(v1alpha1.Asleep)
 }
 
 // WaitReady waits until the workload wants n pods and has just so many, all ready and of the latest template.
