@@ -15,7 +15,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
-	"lull.dev/lull/controller/sleep"
+	"lull.dev/lull/internal/obstacle"
 )
 
 // outcome is what turning Lull on or off would do to a workload.
@@ -44,7 +44,7 @@ type forecast struct {
 	// dependencies and policy are the problems with those, whether or not something else comes first.
 	dependencies, policy string
 	// called says that the API server calls it.
-	called sleep.Verdict
+	called obstacle.Verdict
 	// policyErr says why the NetworkPolicies could not be judged.
 	policyErr error
 }
@@ -88,7 +88,7 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 			return nil, err
 		}
 		f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
-		f.called, _ = sleep.APIObstacle(ctx, view, f.subject) // few users may read what that needs
+		f.called, _ = obstacle.FromAPIServer(ctx, view, f.subject) // few users may read what that needs
 		f.judge(in.paused)
 		all = append(all, f)
 	}
@@ -96,15 +96,15 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 }
 
 func (f *forecast) judge(paused bool) {
-	set, obstacle := &f.subject.Settings, sleep.Obstacle(f.subject)
+	set, found := &f.subject.Settings, obstacle.Of(f.subject)
 	f.Outcome = staysAwake
 	switch {
-	case obstacle.LeftAlone():
-		f.Outcome, f.Reason, f.Message, f.policy = leftAlone, obstacle.Reason, obstacle.Message, ""
+	case found.LeftAlone():
+		f.Outcome, f.Reason, f.Message, f.policy = leftAlone, found.Reason, found.Message, ""
 	case set.Stopped:
 		f.Outcome, f.Reason, f.Message = wouldSleep, api.ReasonStopped, api.Prefix+"stopped is set, so it stays at zero."
-	case obstacle.Found():
-		f.Reason, f.Message = obstacle.Reason, obstacle.Message
+	case found.Found():
+		f.Reason, f.Message = found.Reason, found.Message
 	case f.called.Found():
 		f.Reason, f.Message = f.called.Reason, f.called.Message
 	case f.dependencies != "":

@@ -27,8 +27,8 @@ import (
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/internal/fairqueue"
-	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/internal/timing"
 )
 
@@ -50,7 +50,7 @@ type Publisher struct {
 	// PortsPerNamespace is how many of those one namespace may hold. Zero sets no limit.
 	PortsPerNamespace int
 	// NEGs says where a Service's load balancer sends traffic.
-	NEGs func(*corev1.Service) route.Balancer
+	NEGs func(*corev1.Service) neg.Routing
 	// IdledElsewhere reports whether `oc idle` has idled the Service.
 	IdledElsewhere func(*corev1.Service) bool
 

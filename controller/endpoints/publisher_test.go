@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/controller/internal/clustertest"
-	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/neg"
 )
 
 func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
@@ -27,8 +27,8 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	view, kube := clustertest.New(t, wide, narrow)
 	p := &Publisher{
 		View: view, Client: kube, Election: &leader.Election{}, Ports: PortRange{20000, 20009},
-		NEGs: func(*corev1.Service) route.Balancer {
-			return route.Balancer{Activator: true, Pods: true, PodsGone: true}
+		NEGs: func(*corev1.Service) neg.Routing {
+			return neg.Routing{Activator: true, Pods: true, PodsGone: true}
 		},
 		IdledElsewhere: func(*corev1.Service) bool { return false },
 		progress:       map[types.NamespacedName]progress{}, ports: allocator{share: 3},

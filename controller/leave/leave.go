@@ -29,8 +29,6 @@ import (
 	"lull.dev/lull/internal/timing"
 )
 
-const ()
-
 // Hook uninstalls. Its View reads from the API server.
 type Hook struct {
 	View   *cluster.View

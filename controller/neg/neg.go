@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"lull.dev/lull/api"
-	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -75,7 +74,14 @@ func newController(kube client.Client, options Options, deps Deps) *Controller {
 }
 
 // Routing says where a Service's load balancer sends traffic, over all its ports.
-type Routing = route.Balancer
+type Routing struct {
+	// Activator says that the activator is healthy in the NEGs, so the pods may drain.
+	Activator bool
+	// Pods says that a pod is healthy in them, so the activator may be withdrawn.
+	Pods bool
+	// PodsGone says that no pod is attached.
+	PodsGone bool
+}
 
 var unhindered = Routing{Activator: true, Pods: true, PodsGone: true}
 

@@ -13,6 +13,7 @@ import (
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/obstacle"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -83,8 +84,8 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, metering 
 	if found.Found() {
 		return found, nil
 	}
-	if called, err := APIObstacle(ctx, r.View, s); err != nil || called.Found() {
-		return called, err
+	if called, err := obstacle.FromAPIServer(ctx, r.View, s); err != nil || called.Found() {
+		return Verdict(called), err
 	}
 	for _, service := range s.WakeServices() {
 		if missing := r.Publisher.MissingFamily(service); missing != "" {

@@ -13,6 +13,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/obstacle"
 )
 
 // atZero decides for a workload that has no replicas.
@@ -25,7 +26,7 @@ func (d *decider) atZero() Decision {
 		d.WakingSince = time.Time{}
 		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
 	case d.State == v1alpha1.Unmanaged && d.marksAreStale():
-		return Decision{State: v1alpha1.Unmanaged, Verdict: scaledToZero, Action: Annotate, Annotations: noMarks(), Recheck: restingRecheck}
+		return Decision{State: v1alpha1.Unmanaged, Verdict: Verdict(obstacle.ScaledToZero), Action: Annotate, Annotations: noMarks(), Recheck: restingRecheck}
 	}
 	d.SleptScale = d.PreviousScale()
 	cause, attended := "", false
@@ -79,7 +80,7 @@ func (d *decider) stopped() bool { return d.Settings.Stopped && !d.Obstacle.Left
 
 // stop takes a workload to zero at once, as a person has asked. It does not where that would lose data.
 func (d *decider) stop() Decision {
-	why := cmp.Or(volumes(d.Subject), d.undone())
+	why := cmp.Or(Verdict(obstacle.Volumes(d.Subject)), d.undone())
 	switch {
 	case d.Paused:
 		why = paused

@@ -219,3 +219,18 @@ func TestAKeepAliveDoesNotTurnAnInstantAnswerIntoALongRequest(t *testing.T) {
 		t.Error("it is still in flight")
 	}
 }
+
+func TestAnEchoOfBulkDataIsNoLongRequest(t *testing.T) {
+	k := newKernel(wire.Metering{}, podconfig.Container{Ports: []podconfig.Port{{Name: "http", Number: appPort}}})
+	s := k.connect(client)
+	for range 10 {
+		receive(s, 1400)
+	}
+	s.BareOut += 5
+	answer(s)
+	k.wait(time.Second)
+	k.quiet()
+	if k.wait(reflexCap); k.quiet() == 0 {
+		t.Error("it is still in flight")
+	}
+}

@@ -154,9 +154,11 @@ func (w *Workload) WaitAsleep() {
 			return err
 		}
 		// A wake that has just begun has no pod either, and its Sleeper may not show it yet.
-		s, err := w.scale()
-		if err != nil {
-			return err
+		var s scale
+		if w.Kind == "Deployment" || w.Kind == "StatefulSet" {
+			if s, err = w.scale(); err != nil {
+				return err
+			}
 		}
 		return Expect(len(pods) == 0 && s.Wanted == 0, "%d are left, and %d wanted", len(pods), s.Wanted)
 	})

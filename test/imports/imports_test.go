@@ -27,14 +27,13 @@ func TestImportsPointOneWay(t *testing.T) {
 	deciders := []string{"controller/sleep", "controller/activator", "controller/autoscale"}
 	barred := map[string][]string{
 		"api":                  {"controller", "webhook", "sidecar", "cli", "certs", "test"},
-		"internal":             {"controller", "webhook", "sidecar", "cli", "test"},
+		"internal":             append([]string{"controller/endpoints", "controller/stats", "webhook", "sidecar", "cli", "test"}, deciders...),
 		"sidecar":              {"controller", "webhook", "cli", "test", "k8s.io/client-go"},
 		"webhook":              {"controller", "cli", "test"},
 		"controller":           {"webhook", "cli", "test"},
 		"cmd":                  {"test", "controller/internal/clustertest"},
 		"cmd/kubectl-lull":     cloud,
-		"controller/sleep":     cloud,
-		"controller/activator": append([]string{"controller/sleep"}, cloud...),
+		"controller/activator": {"controller/sleep"},
 		"controller/cluster":   append([]string{"controller/endpoints", "controller/stats", "controller/wake"}, deciders...),
 		"controller/endpoints": append([]string{"controller/stats", "controller/wake"}, deciders...),
 		"controller/stats":     append([]string{"controller/endpoints", "controller/wake"}, deciders...),

@@ -1,4 +1,5 @@
-package sleep
+// Package obstacle says what in a workload's own objects rules out sleep. The controller acts on that, and the plugin foretells it.
+package obstacle
 
 import (
 	"cmp"
@@ -23,7 +24,8 @@ type Verdict struct {
 	Message string
 }
 
-func verdict(reason api.Reason, format string, args ...any) Verdict {
+// New formats a verdict.
+func New(reason api.Reason, format string, args ...any) Verdict {
 	return Verdict{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
@@ -35,10 +37,10 @@ func (v Verdict) LeftAlone() bool {
 	return v.Reason == api.ReasonOptedOut || v.Reason == api.ReasonOwnedElsewhere || v.Reason == api.ReasonScaledToZero
 }
 
-// Obstacle gives the first thing in the workload's own objects that rules out sleep, whatever the traffic.
+// Of gives the first thing in the workload's own objects that rules out sleep, whatever the traffic.
 // It does not look at Enabled, so it can also tell what labelling a namespace would do.
-func Obstacle(s *cluster.Subject) Verdict {
-	for _, check := range []func(*cluster.Subject) Verdict{ownership, badSettings, volumes, podNetwork, services, rollout} {
+func Of(s *cluster.Subject) Verdict {
+	for _, check := range []func(*cluster.Subject) Verdict{ownership, badSettings, Volumes, podNetwork, services, rollout} {
 		if found := check(s); found.Found() {
 			return found
 		}
@@ -46,21 +48,22 @@ func Obstacle(s *cluster.Subject) Verdict {
 	return Verdict{}
 }
 
-var scaledToZero = verdict(api.ReasonScaledToZero, "Somebody else scaled it to zero, so requests do not wake it. Scale it up to hand it back to Lull.")
+// ScaledToZero is the verdict on a zero that is not Lull's.
+var ScaledToZero = New(api.ReasonScaledToZero, "Somebody else scaled it to zero, so requests do not wake it. Scale it up to hand it back to Lull.")
 
 func ownership(s *cluster.Subject) Verdict {
 	switch {
 	case s.OptedOut:
-		return verdict(api.ReasonOptedOut, "It is marked %s=false.", api.Enabled)
+		return New(api.ReasonOptedOut, "It is marked %s=false.", api.Enabled)
 	case s.Owner != nil:
-		return verdict(api.ReasonOwnedElsewhere, "%s %s owns it, and would undo a change of replicas. If that kind has a scale subresource, "+
+		return New(api.ReasonOwnedElsewhere, "%s %s owns it, and would undo a change of replicas. If that kind has a scale subresource, "+
 			"add it to the chart's extraKinds, and Lull manages the owner.", s.Owner.Kind, s.Owner.Name)
 	case s.HPA != nil && ownedByKEDA(s.HPA):
-		return verdict(api.ReasonOwnedElsewhere, "KEDA scales it, through HorizontalPodAutoscaler %s. Remove the ScaledObject to hand it to Lull.", s.HPA.Name)
+		return New(api.ReasonOwnedElsewhere, "KEDA scales it, through HorizontalPodAutoscaler %s. Remove the ScaledObject to hand it to Lull.", s.HPA.Name)
 	case s.HPA != nil && ptr.Deref(s.HPA.Spec.MinReplicas, 1) == 0:
-		return verdict(api.ReasonOwnedElsewhere, "HorizontalPodAutoscaler %s scales it to zero. Set its minReplicas to 1 to hand that to Lull.", s.HPA.Name)
+		return New(api.ReasonOwnedElsewhere, "HorizontalPodAutoscaler %s scales it to zero. Set its minReplicas to 1 to hand that to Lull.", s.HPA.Name)
 	case s.Replicas == 0 && !s.Idled():
-		return scaledToZero
+		return ScaledToZero
 	}
 	return Verdict{}
 }
@@ -78,17 +81,18 @@ func badSettings(s *cluster.Subject) Verdict {
 	for i, problem := range s.Problems {
 		texts[i] = problem.String()
 	}
-	return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %.900s", strings.Join(texts, "; "))
+	return New(api.ReasonInvalidSetting, "Staying awake until this is corrected: %.900s", strings.Join(texts, "; "))
 }
 
-func volumes(s *cluster.Subject) Verdict {
+// Volumes says whether a scale-down would delete data.
+func Volumes(s *cluster.Subject) Verdict {
 	if s.LosesVolumes {
-		return verdict(api.ReasonUnsupported, "Scaling down would delete its volumes, so Lull never does. "+
+		return New(api.ReasonUnsupported, "Scaling down would delete its volumes, so Lull never does. "+
 			"Set persistentVolumeClaimRetentionPolicy.whenScaled to Retain to let it sleep.")
 	}
 	for _, volume := range s.Template.Spec.Volumes {
 		if volume.Ephemeral != nil && s.Settings.Volumes != settings.DiscardVolumes {
-			return verdict(api.ReasonUnsupported, "A sleep would delete the claim of its ephemeral volume %s. "+
+			return New(api.ReasonUnsupported, "A sleep would delete the claim of its ephemeral volume %s. "+
 				"If nothing there needs to be kept, set %svolumes: discard.", volume.Name, api.Prefix)
 		}
 	}
@@ -99,19 +103,19 @@ func rollout(s *cluster.Subject) Verdict {
 	if s.Replicas == 0 || !s.RollingOut(s.Pods) {
 		return Verdict{}
 	}
-	return verdict(api.ReasonRollingOut, "Pods of an earlier template still run, and a wake would start only the latest. It can sleep once the "+
+	return New(api.ReasonRollingOut, "Pods of an earlier template still run, and a wake would start only the latest. It can sleep once the "+
 		"rollout is finished or undone: see `kubectl rollout status -n %s %s`.", s.Ref.Namespace, s.Ref.Target())
 }
 
-// APIObstacle says whether the API server calls the workload. It would not wait for a wake, and the wake may need it to.
-func APIObstacle(ctx context.Context, view *cluster.View, s *cluster.Subject) (Verdict, error) {
+// FromAPIServer says whether the API server calls the workload. It would not wait for a wake, and the wake may need it to.
+func FromAPIServer(ctx context.Context, view *cluster.View, s *cluster.Subject) (Verdict, error) {
 	for _, service := range s.Services {
 		caller, err := view.APICaller(ctx, service)
 		if err != nil {
 			return Verdict{}, err
 		}
 		if caller != "" {
-			return verdict(api.ReasonUnsupported, "The API server calls Service %s for %s. It would not wait for a wake, "+
+			return New(api.ReasonUnsupported, "The API server calls Service %s for %s. It would not wait for a wake, "+
 				"and might refuse the very pod that the wake creates.", service.Name, caller), nil
 		}
 	}
@@ -120,10 +124,10 @@ func APIObstacle(ctx context.Context, view *cluster.View, s *cluster.Subject) (V
 
 func podNetwork(s *cluster.Subject) Verdict {
 	if s.Template.Spec.HostNetwork {
-		return verdict(api.ReasonUnsupported, "Its pods use the host's network, where the sidecar cannot tell their traffic from the node's.")
+		return New(api.ReasonUnsupported, "Its pods use the host's network, where the sidecar cannot tell their traffic from the node's.")
 	}
 	if mesh := meshOf(s); mesh != "" {
-		return verdict(api.ReasonUnsupported, "It is in a service mesh (%s), whose traffic Lull can neither measure nor hold. "+
+		return New(api.ReasonUnsupported, "It is in a service mesh (%s), whose traffic Lull can neither measure nor hold. "+
 			"Take it out of the mesh to let it sleep, or mark it %s=false.", mesh, api.Enabled)
 	}
 	return Verdict{}
@@ -173,7 +177,7 @@ func services(s *cluster.Subject) Verdict {
 			continue
 		}
 		if why := cannotStandIn(s, service); why != "" {
-			return verdict(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
+			return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
 				service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
 		}
 		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
@@ -181,7 +185,7 @@ func services(s *cluster.Subject) Verdict {
 		})
 	}
 	if !wakeable {
-		return verdict(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
+		return New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
 			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
 	}
 	return Verdict{}
