@@ -41,9 +41,9 @@ start_lab() {
 }
 
 pids=()
-start_lab 1 iptables 4 parallel serial
-start_lab 2 nftables 2 core serial
-for n in $(seq 3 "$labs"); do start_lab "$n" iptables 3 serial parallel; done
+start_lab 1 iptables 3 parallel serial
+start_lab 2 nftables 1 core serial
+for n in $(seq 3 "$labs"); do start_lab "$n" iptables 2 serial parallel; done
 failed=()
 for n in $(seq "$labs"); do wait "${pids[n - 1]}" || failed+=("$n"); done
 

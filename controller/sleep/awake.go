@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"strings"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
@@ -20,7 +22,15 @@ const longestStart = time.Hour
 // manifestLag is how long after a workload its Service may be applied, with no complaint.
 const manifestLag = 2 * time.Second
 
-const leftToStart = "It is left to finish starting"
+const (
+	leftToStart = "It is left to finish starting"
+	noPodYet    = "no pod was created"
+)
+
+// lacksCause reports whether a timed-out wake's message is from before its cause showed.
+func lacksCause(message string) bool {
+	return strings.Contains(message, leftToStart) || strings.Contains(message, noPodYet)
+}
 
 // awake decides for a workload that has replicas.
 func (d *decider) awake() Decision {
@@ -74,7 +84,7 @@ func (d *decider) startFailure() string {
 	failure := cluster.StartFailure(d.Workload, d.Pods)
 	if failure == "" && len(d.Pods) == 0 && d.timedOut() {
 		// Only a Deployment says why in its status.
-		return "no pod was created; the workload's FailedCreate Events give the cause, often a quota or an admission rule"
+		return noPodYet + "; the workload's FailedCreate Events give the cause, often a quota or an admission rule"
 	}
 	return failure
 }

@@ -139,7 +139,7 @@ func announces(before *v1alpha1.SleeperStatus, d *Decision) bool {
 	case api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy, api.ReasonHeldAwake:
 		return before.Message != d.Message
 	case api.ReasonWakeTimedOut: // the cause may show only later, but then changes its wording with each retry
-		return before.Reason != d.Reason || strings.Contains(before.Message, leftToStart) && !strings.Contains(d.Message, leftToStart)
+		return before.Reason != d.Reason || lacksCause(before.Message) && !lacksCause(d.Message)
 	}
 	return before.Reason != d.Reason
 }

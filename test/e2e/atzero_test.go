@@ -48,13 +48,17 @@ func TestHealthChecksPassAndWakeNothing(t *testing.T) {
 
 func TestWaitingPage(t *testing.T) {
 	e := harness.New(t)
-	web := e.Deploy("shop", harness.Setting("waiting-page", "true"), harness.Args("-listen-delay=2s"))
+	web := e.Deploy("shop", harness.Setting("waiting-page", "true"), harness.Args("-listen-delay=2s"), noWakeOnDeploy)
 	web.WaitAsleep()
 	if reply := e.Do(harness.Request{URL: web.URL("/"), Header: http.Header{"Accept": {"text/html"}, "User-Agent": {"curl/8.0"}}}); reply.Pod == "" {
 		t.Errorf("an API client got %q", reply.Body)
 	}
 	web.WaitAsleep()
 
+	// The wake lasts until the browser has shown the page, however slow that is.
+	web.EditPod(func(pod *corev1.PodTemplateSpec) {
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/seen"}}
+	})
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE " + web.Service.Spec.ClusterIP,
@@ -75,6 +79,9 @@ func TestWaitingPage(t *testing.T) {
 	if fetched, err := tab.evaluate(`performance.getEntriesByType("resource").map(r => r.name).filter(n => !n.endsWith("favicon.ico")).join()`); err == nil && fetched != "" {
 		t.Errorf("the page fetched %s", fetched)
 	}
+	e.Eventually("the wake's pod", func() error { return harness.Expect(len(web.Pods()) == 1, "there is none") })
+	pod := &web.Pods()[0]
+	e.Edit(pod, func() { pod.Spec.SchedulingGates = nil })
 	shows(`"pod":"shop-`)
 }
 
