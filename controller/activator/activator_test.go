@@ -238,3 +238,15 @@ func TestKeepAliveEndsOnlyAfterTheWithdrawal(t *testing.T) {
 		t.Errorf("the answers were %q and %q", first, second)
 	}
 }
+
+func TestABrowserThatConnectsAheadGetsTheWaitingPage(t *testing.T) {
+	r := newRig(t, 10)
+	r.rules.WaitingPage = true
+	browser := r.send(r.open("web"), "")
+	r.waitHeld("web", 1)
+	_, _ = io.WriteString(browser, "GET / HTTP/1.1\r\nUser-Agent: Mozilla/5.0\r\nAccept: text/html,*/*\r\n\r\n") // a failure shows in the answer
+	if got := browser.answer(); !strings.Contains(got, "Waking web") {
+		t.Errorf("got %q", got)
+	}
+	r.waitHeld("web", 0)
+}

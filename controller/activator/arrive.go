@@ -82,6 +82,25 @@ func (g *gate) greet(conn *net.TCPConn) {
 		} else {
 			c.deadline = now.Add(dialTimeout) // it may use a pod that is there, but not wait for one
 		}
+		c.mayBrowse = rules.WaitingPage && firstByte.IsZero()
 		g.hold(c)
 	}
+}
+
+// turnsOutBrowser reports whether a connection that arrived silent now has a browser's request. It never waits.
+func (c *held) turnsOutBrowser() (h head, is bool) {
+	if !c.mayBrowse {
+		return h, false
+	}
+	const fin = 1 // counts as a byte
+	if info := tcpInfo(c.conn); info == nil || info.Bytes_received <= fin {
+		return h, false
+	}
+	result := partial
+	_ = peek(c.conn, func(data []byte) bool { // a connection that has failed is swept as gone
+		h, result = parseHead(data)
+		return true
+	})
+	c.mayBrowse = result == partial
+	return h, result == complete && h.fromBrowser()
 }

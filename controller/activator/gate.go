@@ -31,6 +31,8 @@ type held struct {
 	source            netip.Addr
 	// counts is false for a client that wakes nothing.
 	counts bool
+	// mayBrowse says that it would get the waiting page, had it spoken. Browsers connect ahead of their requests.
+	mayBrowse bool
 	// presence is as of the last sweep. Activator.mu covers it.
 	presence presence
 }
@@ -212,11 +214,15 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 	waiting := slices.Clone(g.queue)
 	g.mu.Unlock()
 	seen := make([]presence, len(waiting))
+	browsers := map[*held]head{}
 	for i, c := range waiting {
 		seen[i] = presenceOf(c.conn)
+		if h, is := c.turnsOutBrowser(); is && len(offer.Backends) == 0 {
+			browsers[c] = h
+		}
 	}
 
-	var late, abandoned, circular []*held
+	var late, abandoned, circular, browsing []*held
 	g.mu.Lock()
 	surplus := -maxFinished
 	for i, c := range waiting {
@@ -226,13 +232,15 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 	}
 	g.finished = 0
 	g.queue = slices.DeleteFunc(g.queue, func(c *held) bool {
-		switch {
+		switch _, isBrowser := browsers[c]; {
 		case c.presence == gone:
 			abandoned = append(abandoned, c)
 		case c.presence == finished && surplus > 0:
 			abandoned, surplus = append(abandoned, c), surplus-1
 		case len(offer.Backends) == 0 && slices.Contains(offer.Awaited, c.source):
 			circular = append(circular, c)
+		case isBrowser:
+			browsing = append(browsing, c)
 		case !now.Before(c.deadline):
 			late = append(late, c)
 		default:
@@ -252,8 +260,11 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 	for _, c := range circular {
 		drop(c.conn, refusedOwnPod) // as a Service with no ready pod would
 	}
-	if len(late) > 0 {
+	if len(late)+len(browsing) > 0 {
 		failure := g.cluster.Failure(g.ctx, *g.target())
+		for _, c := range browsing {
+			go answerWaiting(c.conn, browsers[c], g.target().Service.Name, failure)
+		}
 		for _, c := range late {
 			go refuse(c.conn, refusedTimeout, failure)
 		}

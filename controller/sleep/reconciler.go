@@ -106,7 +106,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	}
 	now := time.Now()
 	decision, memory := Decide(s, t.memory, now)
-	if decision.State != t.status.State || decision.Reason != t.status.Reason || memory.Step != t.memory.Step {
+	if memory.State != t.memory.State || decision.Reason != t.status.Reason || memory.Step != t.memory.Step {
 		r.Log.Info("decided", "workload", m.Ref.String(), "state", decision.State, "reason", decision.Reason, "step", memory.Step.String())
 	}
 	if decision.Action == ScaleToZero {
