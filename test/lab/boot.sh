@@ -128,7 +128,7 @@ END
 supervise() {
   while true; do
     if [[ ! -e stopped/$1 ]]; then
-      "$@" &
+      setsid "$@" & # a session of its own, which `lab` gives a share of the processor
       echo $! >"pids/$1"
       wait $! || true
       rm "pids/$1"
