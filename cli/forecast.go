@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,7 +97,13 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 }
 
 func (f *forecast) judge(paused bool) {
-	set, found := &f.subject.Settings, obstacle.Of(f.subject)
+	set := &f.subject.Settings
+	found, _ := obstacle.First(f.subject, obstacle.Around{ // these give no error
+		Dependencies: func() (string, error) { return f.dependencies, nil },
+		APIServer:    func() (obstacle.Verdict, error) { return f.called, nil },
+		Policy:       func() (string, error) { return f.policy, nil },
+	})
+	found = cmp.Or(found, obstacle.Disabled(f.subject, paused))
 	f.Outcome = staysAwake
 	switch {
 	case found.LeftAlone():
@@ -105,16 +112,6 @@ func (f *forecast) judge(paused bool) {
 		f.Outcome, f.Reason, f.Message = wouldSleep, api.ReasonStopped, api.Prefix+"stopped is set, so it stays at zero."
 	case found.Found():
 		f.Reason, f.Message = found.Reason, found.Message
-	case f.called.Found():
-		f.Reason, f.Message = f.called.Reason, f.called.Message
-	case f.dependencies != "":
-		f.Reason, f.Message = api.ReasonInvalidSetting, api.Prefix+"depends-on: "+f.dependencies+"."
-	case f.policy != "":
-		f.Reason, f.Message = api.ReasonNetworkPolicy, f.policy
-	case paused:
-		f.Reason, f.Message = api.ReasonPaused, "Lull is paused."
-	case set.IdleAfter == 0:
-		f.Reason, f.Message = api.ReasonSleepDisabled, api.Prefix+"idle-after is never."
 	case set.DryRun:
 		f.Reason, f.Message = api.ReasonWouldIdle, api.Prefix+"dry-run is set, so Lull would only report."
 	default:

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lull.dev/lull/api"
-	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/metering"
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/internal/selection"
 	"lull.dev/lull/internal/wire"
@@ -20,7 +20,7 @@ const firstInterval = time.Second
 
 // describe returns the value of podconfig.EnvConfig. It is the same before and after the ports have moved.
 func describe(pod *corev1.Pod, in injection, proxies []podconfig.Proxy) string {
-	config := podconfig.Config{Target: in.Target.Target(), Proxies: proxies, Metering: metering(pod, in)}
+	config := podconfig.Config{Target: in.Target.Target(), Proxies: proxies}
 	for _, gate := range pod.Spec.ReadinessGates {
 		config.Gated = config.Gated || gate.ConditionType != api.NEGReadinessGate
 	}
@@ -43,6 +43,7 @@ func describe(pod *corev1.Pod, in injection, proxies []podconfig.Proxy) string {
 		}
 		config.Containers = append(config.Containers, described)
 	}
+	config.Metering = firstMetering(pod, in, config.Containers)
 	return envJSON(config)
 }
 
@@ -103,29 +104,20 @@ func portNumber(container *corev1.Container, port intstr.IntOrString) uint16 {
 	return uint16(port.IntValue())
 }
 
-func metering(pod *corev1.Pod, in injection) wire.Metering {
-	s := in.Settings
-	m := wire.Metering{
-		Interval:    firstInterval,
-		IgnorePorts: s.IgnorePorts, IgnorePortNames: s.IgnorePortNames, IgnoreFrom: s.IgnoreCIDRs,
-		HealthChecks: healthcheck.Rules{Paths: s.IgnorePaths, Agents: s.IgnoreAgents},
-		Connections:  s.KeepAwakeConnections, Outbound: s.KeepAwakeOutbound, Load: s.MaxScale > 0,
-	}
+func firstMetering(pod *corev1.Pod, in injection, containers []podconfig.Container) wire.Metering {
+	var services []*corev1.Service
 	for i := range in.Services {
-		if !selection.Selects(&in.Services[i], pod.GetLabels()) {
-			continue
-		}
-		for _, port := range in.Services[i].Spec.Ports {
-			switch {
-			case !isTCP(port.Protocol):
-			case port.TargetPort.Type == intstr.String:
-				m.PortNames = appendNew(m.PortNames, port.TargetPort.StrVal)
-			default:
-				m.Ports = appendNew(m.Ports, uint16(cmp.Or(port.TargetPort.IntVal, port.Port)))
-			}
+		if selection.Selects(&in.Services[i], pod.GetLabels()) {
+			services = append(services, &in.Services[i])
 		}
 	}
-	slices.Sort(m.Ports)
-	slices.Sort(m.PortNames)
+	var declared []corev1.ContainerPort
+	for _, container := range containers {
+		for _, port := range container.Ports {
+			declared = append(declared, corev1.ContainerPort{Name: port.Name, ContainerPort: int32(port.Number)})
+		}
+	}
+	m := metering.Of(&in.Settings, services, declared, false)
+	m.Interval = firstInterval
 	return m
 }

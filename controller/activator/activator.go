@@ -4,10 +4,12 @@ package activator
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,9 +18,9 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/healthcheck"
-	"lull.dev/lull/internal/porter"
 )
 
 // Target is what one of the activator's ports stands for.
@@ -76,14 +78,15 @@ type Cluster interface {
 
 // Activator is the set of listeners and the connections that they have accepted.
 type Activator struct {
+	// Ports are the kernel's, unless they are replaced before the first is opened.
+	Ports network.Ports
+
 	ctx     context.Context
 	cluster Cluster
 	log     *zap.Logger
-	// host is where to listen: everywhere, but for tests.
-	host   string
-	porter porter.Client
 
-	arriving    atomic.Int32
+	// greeting counts the connections that are not yet held or answered.
+	greeting    atomic.Int32
 	lastArrival atomic.Int64
 	closing     atomic.Bool
 
@@ -96,23 +99,15 @@ type Activator struct {
 	mu    sync.Mutex
 	gates map[uint16]*gate
 	room  room
-	pipes map[*pipe]struct{}
+	pipes map[network.Pipe]struct{}
 }
 
 // New returns an Activator with no ports, which holds up to maxHeld connections. It stops when ctx ends.
 func New(ctx context.Context, cluster Cluster, maxHeld int, log *zap.Logger) *Activator {
-	a := &Activator{
-		ctx: ctx, cluster: cluster, log: log,
-		gates: map[uint16]*gate{}, pipes: map[*pipe]struct{}{}, room: newRoom(maxHeld, cluster.Held),
+	return &Activator{
+		Ports: newPorts(ctx, log), ctx: ctx, cluster: cluster, log: log,
+		gates: map[uint16]*gate{}, pipes: map[network.Pipe]struct{}{}, room: newRoom(maxHeld, cluster.Held),
 	}
-	context.AfterFunc(ctx, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		for _, g := range a.gates {
-			_ = g.listener.Close()
-		}
-	})
-	return a
 }
 
 // Publish opens a port for a target, or brings an open one up to date.
@@ -128,25 +123,37 @@ func (a *Activator) Publish(port uint16, target Target) error {
 		g = nil
 	}
 	if g == nil {
-		var config net.ListenConfig
-		config.SetMultipathTCP(false) // an MPTCP socket can be neither spliced cheaply nor asked for tcp_info
-		listener, err := config.Listen(a.ctx, "tcp", net.JoinHostPort(a.host, fmt.Sprint(port)))
-		if err != nil {
-			return fmt.Errorf("listen for Service %s: %w", target.Service, err)
-		}
-		g = newGate(a, listener.(*net.TCPListener), target)
-		a.gates[port] = g
-		go g.accept()
+		g = newGate(a, target)
 	}
+	label, _ := json.Marshal(target) // plain data cannot fail
+	if err := a.Ports.Open(port, label, g.greet); err != nil {
+		return fmt.Errorf("listen for Service %s: %w", target.Service, err)
+	}
+	a.gates[port] = g
 	g.current.Store(&target)
 	g.withdrawn.Store(0)
-	a.porter.Keep(porter.Port{Number: port, Label: labelOf(target), Listener: g.listener})
 	return nil
+}
+
+// adopt takes over a port of the process that ran in this pod before. Its label has the Target, whose slice may have gone
+// meanwhile, so it counts as withdrawn until one publishes it.
+func (a *Activator) adopt(port uint16, label []byte) (serve func(network.Conn)) {
+	var target Target
+	if err := json.Unmarshal(label, &target); err != nil {
+		a.log.Warn("cannot tell what an inherited port is for", zap.Uint16("port", port), zap.Error(err))
+		return nil
+	}
+	g := newGate(a, target)
+	g.withdrawn.Store(time.Now().UnixNano())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.gates[port] = g
+	return g.greet
 }
 
 // close closes a port for good. The caller holds mu.
 func (a *Activator) close(port uint16) {
-	a.porter.Close(port, a.gates[port].listener)
+	a.Ports.Close(port)
 	delete(a.gates, port)
 }
 
@@ -189,19 +196,16 @@ func (a *Activator) Drain(ctx context.Context, grace time.Duration) error {
 	began := time.Now()
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		a.mu.Lock()
-		busy := len(a.room.holding) > 0 || a.arriving.Load() > 0
+		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0
 		published := false
 		for _, g := range a.gates {
 			published = published || g.withdrawn.Load() == 0
 		}
-		pipes := make([]*pipe, 0, len(a.pipes))
-		for p := range a.pipes {
-			pipes = append(pipes, p)
-		}
+		pipes := slices.Collect(maps.Keys(a.pipes))
 		a.mu.Unlock()
 		busy = busy || published && time.Since(began) < grace || time.Since(time.Unix(0, a.lastArrival.Load())) < quiet
 		for _, p := range pipes {
-			busy = busy || p.busy()
+			busy = busy || p.Busy()
 		}
 		if !busy {
 			return nil

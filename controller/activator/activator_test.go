@@ -25,6 +25,8 @@ import (
 
 const patience = 30 * time.Second
 
+const get = "GET /a?b HTTP/1.1\r\nHost: shop\r\nUser-Agent: curl/8\r\n"
+
 // rig is an Activator on loopback, and the Cluster around it.
 type rig struct {
 	*Activator
@@ -41,7 +43,6 @@ func newRig(t *testing.T, maxHeld int) *rig {
 	r := &rig{t: t, offers: map[string]Offer{}, held: map[string]int{}}
 	r.rules = Rules{WakeTimeout: time.Hour, HealthChecks: healthcheck.Rules{Paths: []string{"/healthz"}}}
 	r.Activator = New(t.Context(), r, maxHeld, zap.NewNop())
-	r.host = "127.0.0.1"
 	return r
 }
 
@@ -70,20 +71,28 @@ func (r *rig) Failure(context.Context, Target) string { return "<it keeps crashi
 func (r *rig) Held(ref api.Ref, count int)            { r.with(func() { r.held[ref.Name] = count }) }
 func (r *rig) Refused(context.Context, Target)        {}
 
+type port struct {
+	*gate
+	listener *net.TCPListener
+}
+
 // open publishes a Service on a port of the kernel's choice.
-func (r *rig) open(service string) *gate {
+func (r *rig) open(service string) port {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	g := newGate(r.Activator, listener, Target{
+	r.t.Cleanup(func() { _ = listener.Close() })
+	g := newGate(r.Activator, Target{
 		ServicePort: endpoints.ServicePort{Service: types.NamespacedName{Name: service}}, Workloads: []api.Ref{{Name: service}},
 	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.gates[listener.Addr().(*net.TCPAddr).AddrPort().Port()] = g
-	go g.accept()
-	return g
+	number := listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	r.gates[number] = g
+	r.Ports.(*tcpPorts).listeners[number] = listener
+	go r.Ports.(*tcpPorts).accept(listener, g.greet)
+	return port{g, listener}
 }
 
 // addPod starts an app that answers with its name.
@@ -110,7 +119,7 @@ type caller struct {
 	reader *bufio.Reader
 }
 
-func (r *rig) send(g *gate, text string) caller {
+func (r *rig) send(g port, text string) caller {
 	conn, err := net.DialTCP("tcp", nil, g.listener.Addr().(*net.TCPAddr))
 	if err != nil {
 		r.t.Fatal(err)

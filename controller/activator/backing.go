@@ -25,8 +25,10 @@ import (
 	"lull.dev/lull/controller/openshift"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/metering"
 	"lull.dev/lull/internal/podconfig"
 	"lull.dev/lull/internal/selection"
+	"lull.dev/lull/internal/serviceport"
 )
 
 // Backing is the Cluster of a running controller. It reads only caches, so that it adds no API call to a wake.
@@ -68,8 +70,8 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 	for i, m := range r.workloads {
 		pods = append(pods, netpol.TargetOf(m))
 		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
-		rules.Stopped = rules.Stopped && m.Stopped() && m.Replicas == 0
-		rules.ScrapePort = rules.ScrapePort || cluster.IsScrapePort(r.port, cluster.Ports(&m.Template.Spec))
+		rules.Stopped = rules.Stopped && m.Stopped() && m.Suspended()
+		rules.ScrapePort = rules.ScrapePort || serviceport.ForScrapes(r.port, cluster.Ports(&m.Template.Spec))
 		rules.Drowsy = rules.Ignored && (rules.Drowsy || b.drowsy(ctx, m.Ref))
 		rules.WakeTimeout, rules.WaitingPage = max(rules.WakeTimeout, m.Settings.WakeTimeout), rules.WaitingPage || m.Settings.WaitingPage
 		if checks := m.HealthChecks(); i == 0 {
@@ -80,7 +82,7 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 	}
 	if len(r.workloads) == 0 {
 		defaults, _ := settings.Resolve(b.View.Defaults, nil, nil)
-		rules.WakeTimeout, rules.HealthChecks = defaults.WakeTimeout, (&cluster.Managed{Settings: defaults}).HealthChecks()
+		rules.WakeTimeout, rules.HealthChecks = defaults.WakeTimeout, metering.HealthChecks(&defaults)
 		pods = append(pods, netpol.Target{Namespace: target.Service.Namespace, Labels: r.service.Spec.Selector})
 	}
 	for _, addr := range b.serving(ctx, target) {
@@ -135,9 +137,7 @@ func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 		}
 		starting, waits := b.awaitedDependencies(ctx, m)
 		blocked = blocked || waits
-		for _, pod := range slices.Concat(pods, starting) {
-			offer.Awaited = append(offer.Awaited, cluster.Addrs(pod)...)
-		}
+		offer.Awaited = append(offer.Awaited, cluster.Addrs(slices.Concat(pods, starting)...)...)
 	}
 	if blocked {
 		offer.Backends = nil
@@ -155,7 +155,7 @@ func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 // unlisted are the pods that can serve though no slice says so: their sidecar has seen their probes pass before the
 // kubelet has, or it is broken and the app is not.
 func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (backends []netip.AddrPort) {
-	if m.Replicas == 0 {
+	if m.Suspended() {
 		return nil
 	}
 	var reported []stats.EarlyPod
@@ -170,13 +170,13 @@ func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (
 		case cluster.Bypassed(pod):
 			addrs = cluster.Addrs(pod)
 			// The http meter has taken the port's name, and the template still gives it to the app.
-			if port, _ := cluster.TargetPort(r.port, ports); port >= podconfig.FirstProxyPort {
+			if port, _ := serviceport.Target(r.port, ports); port >= podconfig.FirstProxyPort {
 				ports = cluster.Ports(&m.Template.Spec)
 			}
 		case i >= 0 && cluster.PodFailure(pod) == "":
 			addrs = reported[i].Addrs
 		}
-		if port, ok := cluster.TargetPort(r.port, ports); ok {
+		if port, ok := serviceport.Target(r.port, ports); ok {
 			for _, addr := range addrs {
 				backends = append(backends, netip.AddrPortFrom(addr, uint16(port)))
 			}
@@ -191,7 +191,7 @@ func (b *Backing) awaitedDependencies(ctx context.Context, m *cluster.Managed) (
 	dependencies, _, _ := b.View.Dependencies(ctx, m)
 	for _, dependency := range dependencies {
 		s, err := b.View.Subject(ctx, dependency)
-		if err != nil || s.Replicas == 0 && (!s.Idled() || s.Stopped()) {
+		if err != nil || s.SwitchedOff() || s.Asleep() && s.Stopped() {
 			continue
 		}
 		held := s.WakeServices()
@@ -201,7 +201,7 @@ func (b *Backing) awaitedDependencies(ctx context.Context, m *cluster.Managed) (
 			}
 			target := Target{}
 			target.Service.Namespace, target.Service.Name, target.Name = service.Namespace, service.Name, service.Spec.Ports[0].Name
-			if !slices.ContainsFunc(s.Pods, cluster.Ready) || cluster.IsTCP(service.Spec.Ports[0]) && len(b.serving(ctx, target)) == 0 {
+			if !slices.ContainsFunc(s.Pods, cluster.Ready) || serviceport.IsTCP(service.Spec.Ports[0]) && len(b.serving(ctx, target)) == 0 {
 				pods, waits = append(pods, s.Pods...), true
 			}
 		}

@@ -2,11 +2,11 @@ package activator
 
 import (
 	"math"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
+	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/internal/timing"
 )
@@ -58,10 +58,10 @@ func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 			break
 		}
 		g.queue[0], g.queue = nil, g.queue[1:]
-		if c.presence == finished {
+		if c.presence == network.Finished {
 			g.finished--
 		}
-		c.presence = present
+		c.presence = network.Present
 		best.active++
 		best.dialing++
 		g.dialing++
@@ -104,9 +104,7 @@ func (g *gate) share(offer Offer, usable []*backend, now time.Time) int {
 
 // deliver dials for one connection. If that fails, the connection goes back to the head of the queue.
 func (g *gate) deliver(c *held, b *backend) {
-	dialer := net.Dialer{Timeout: dialTimeout}
-	upstream, err := dialer.DialTCP(g.ctx, "tcp", netip.AddrPort{}, b.addr)
-	p := &pipe{client: c.conn, upstream: upstream, retired: g.retired}
+	p, err := c.conn.Join(g.ctx, b.addr, g.retired)
 
 	g.mu.Lock()
 	b.dialing--
@@ -126,7 +124,7 @@ func (g *gate) deliver(c *held, b *backend) {
 
 	metrics.WakeDuration.Observe(time.Since(c.arrived).Seconds())
 	metrics.Proxied.Inc()
-	p.run()
+	p.Run()
 	metrics.Proxied.Dec()
 
 	g.mu.Lock()

@@ -1,7 +1,6 @@
 package activator
 
 import (
-	"net"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -10,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/timing"
 )
@@ -25,7 +25,7 @@ const (
 
 // held is a connection that waits. It has no goroutine.
 type held struct {
-	conn              *net.TCPConn
+	conn              network.Conn
 	arrived, deadline time.Time
 	account           api.Ref
 	source            netip.Addr
@@ -34,14 +34,13 @@ type held struct {
 	// mayBrowse says that it would get the waiting page, had it spoken. Browsers connect ahead of their requests.
 	mayBrowse bool
 	// presence is as of the last sweep. Activator.mu covers it.
-	presence presence
+	presence network.Presence
 }
 
 // gate is one port, with its queue.
 type gate struct {
 	*Activator
-	listener *net.TCPListener
-	current  atomic.Pointer[Target]
+	current atomic.Pointer[Target]
 	// withdrawn is when the port left its slice, in Unix nanoseconds; zero while it is published.
 	withdrawn atomic.Int64
 	kicks     chan struct{}
@@ -60,8 +59,8 @@ type gate struct {
 	covered, wakeAfter, refusedAt time.Time
 }
 
-func newGate(a *Activator, listener *net.TCPListener, target Target) *gate {
-	g := &gate{Activator: a, listener: listener, kicks: make(chan struct{}, 1), backends: map[netip.AddrPort]*backend{}}
+func newGate(a *Activator, target Target) *gate {
+	g := &gate{Activator: a, kicks: make(chan struct{}, 1), backends: map[netip.AddrPort]*backend{}}
 	g.current.Store(&target)
 	return g
 }
@@ -138,7 +137,7 @@ func (g *gate) start() {
 
 // evict takes out the oldest connection whose client has finished, or failing that, if allowed, the newest.
 func (g *gate) evict(orNewest bool) *held {
-	i := slices.IndexFunc(g.queue, func(c *held) bool { return c.presence != present })
+	i := slices.IndexFunc(g.queue, func(c *held) bool { return c.presence != network.Present })
 	if i >= 0 {
 		g.finished--
 	} else if i = len(g.queue) - 1; !orNewest {
@@ -213,11 +212,11 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 	g.mu.Lock()
 	waiting := slices.Clone(g.queue)
 	g.mu.Unlock()
-	seen := make([]presence, len(waiting))
-	browsers := map[*held]head{}
+	seen := make([]network.Presence, len(waiting))
+	browsers := map[*held]*network.Head{}
 	for i, c := range waiting {
-		seen[i] = presenceOf(c.conn)
-		if h, is := c.turnsOutBrowser(); is && len(offer.Backends) == 0 {
+		seen[i] = c.conn.Presence()
+		if h := c.browserRequest(); h != nil && len(offer.Backends) == 0 {
 			browsers[c] = h
 		}
 	}
@@ -226,16 +225,16 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 	g.mu.Lock()
 	surplus := -maxFinished
 	for i, c := range waiting {
-		if c.presence = seen[i]; c.presence == finished {
+		if c.presence = seen[i]; c.presence == network.Finished {
 			surplus++
 		}
 	}
 	g.finished = 0
 	g.queue = slices.DeleteFunc(g.queue, func(c *held) bool {
 		switch _, isBrowser := browsers[c]; {
-		case c.presence == gone:
+		case c.presence == network.Gone:
 			abandoned = append(abandoned, c)
-		case c.presence == finished && surplus > 0:
+		case c.presence == network.Finished && surplus > 0:
 			abandoned, surplus = append(abandoned, c), surplus-1
 		case len(offer.Backends) == 0 && slices.Contains(offer.Awaited, c.source):
 			circular = append(circular, c)
@@ -244,7 +243,7 @@ func (g *gate) sweep(offer Offer, now time.Time) {
 		case !now.Before(c.deadline):
 			late = append(late, c)
 		default:
-			if c.presence == finished {
+			if c.presence == network.Finished {
 				g.finished++
 			}
 			return false

@@ -6,6 +6,9 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/internal/http1"
 )
 
 const (
@@ -27,16 +30,16 @@ type pipe struct {
 	answered atomic.Bool
 }
 
-// run copies both ways until both have ended, and passes on how each ended: a half-close as a half-close,
+// Run copies both ways until both have ended, and passes on how each ended: a half-close as a half-close,
 // and a reset as a reset.
-func (p *pipe) run() {
+func (p *pipe) Run() {
 	uploaded := make(chan struct{})
 	go func() {
 		defer close(uploaded)
 		err := p.upload()
 		if errors.Is(err, io.EOF) {
 			_ = p.upstream.CloseWrite()
-		} else if presenceOf(p.client) == gone {
+		} else if presenceOf(p.client) == network.Gone {
 			reset(p.upstream)
 		} // otherwise the app has stopped reading, and its answer may still be on the way
 	}()
@@ -85,33 +88,37 @@ func (p *pipe) passRequest() error {
 	if err != nil {
 		return err
 	}
-	var h head
-	result := notHTTP
+	var headSize, bodySize int64
 	// A head that is still incomplete goes raw: waiting for the rest could delay a protocol that only looks like HTTP.
-	if err := peek(p.client, func(data []byte) bool { h, result = parseHead(data); return true }); err != nil {
+	if err := peek(p.client, func(data []byte) bool {
+		if r, _ := http1.Parse(data); r.Plain && r.KeepsAlive() {
+			headSize, bodySize = int64(r.Size), max(r.Length, 0)
+		}
+		return true
+	}); err != nil {
 		return err
 	}
-	if result != complete || !h.plain {
+	if headSize == 0 {
 		p.raw.Store(true)
 		return nil
 	}
-	size := int64(h.size) + h.bodySize
+	size := headSize + bodySize
 	if pipelined := int64(available) > size; !pipelined && p.retired() {
-		raw := make([]byte, h.size)
+		raw := make([]byte, headSize)
 		if _, err := io.ReadFull(p.client, raw); err != nil {
 			return err
 		}
-		if _, err := p.upstream.Write(withClose(raw)); err != nil {
+		if _, err := p.upstream.Write(http1.AppendClosing(nil, raw)); err != nil {
 			return err
 		}
-		size = h.bodySize
+		size = bodySize
 	}
 	_, err = io.CopyN(p.upstream, p.client, size)
 	return err
 }
 
-// busy reports whether stopping now could cost the client something.
-func (p *pipe) busy() bool {
+// Busy reports whether stopping now could cost the client something.
+func (p *pipe) Busy() bool {
 	info := tcpInfo(p.client)
 	if info == nil || p.answered.Load() {
 		return false

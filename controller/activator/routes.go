@@ -15,9 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"lull.dev/lull/api"
-	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
-	"lull.dev/lull/internal/porter"
+	"lull.dev/lull/controller/internal/watches"
 )
 
 // Follow makes the activator's ports follow its slices. The replica is ready once all of them are open, since
@@ -25,9 +24,9 @@ import (
 func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 	opened := make(chan struct{})
 	markOpened := sync.OnceFunc(func() { close(opened) })
-	a.inheritFrom(porter.Address, opened)
+	a.Ports.Inherit(opened, a.adopt)
 	return errors.Join(
-		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, a.sliceChanged),
+		watches.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, a.sliceChanged),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			// Opening again also repairs a port that was busy the first time.
 			for ticks := time.Tick(time.Minute); ; {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lull.dev/lull/controller/internal/network"
 )
 
 // A client's bytes stay in the kernel until a pod takes them: the activator only peeks. So a held connection
@@ -76,24 +78,14 @@ func tcpInfo(conn *net.TCPConn) (info *unix.TCPInfo) {
 	return info // nil for a connection that is closed
 }
 
-// presence is whether a client still waits.
-type presence uint8
-
-const (
-	present presence = iota
-	// finished has closed its side. It may have given up, or may be waiting for the answer: TCP cannot tell.
-	finished
-	gone
-)
-
-func presenceOf(conn *net.TCPConn) presence {
+func presenceOf(conn *net.TCPConn) network.Presence {
 	switch info := tcpInfo(conn); {
 	case info == nil || info.State == unix.BPF_TCP_CLOSE:
-		return gone
+		return network.Gone
 	case info.State == unix.BPF_TCP_CLOSE_WAIT:
-		return finished
+		return network.Finished
 	}
-	return present
+	return network.Present
 }
 
 // closeConfirmation is ample for a reset to come back.
@@ -117,23 +109,13 @@ func stillReads(conn *net.TCPConn) bool {
 				return true
 			}
 		}
-		return presenceOf(conn) == gone
+		return presenceOf(conn) == network.Gone
 	})
-	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != gone
+	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != network.Gone
 }
 
 // reset closes so that the peer sees a failure, not the clean end of a stream.
 func reset(conn *net.TCPConn) {
 	_ = conn.SetLinger(0)
-	_ = conn.Close()
-}
-
-// sayAndClose reads on for a moment after it has answered, since closing with bytes unread would reset the
-// connection and could destroy the answer.
-func sayAndClose(conn *net.TCPConn, answer []byte) {
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	if _, err := conn.Write(answer); err == nil && conn.CloseWrite() == nil {
-		_, _ = io.Copy(io.Discard, io.LimitReader(conn, 8<<20))
-	}
 	_ = conn.Close()
 }

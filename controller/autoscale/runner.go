@@ -199,7 +199,7 @@ func (r *Runner) step(ctx context.Context, ref api.Ref, z *sizer, now time.Time,
 	}
 	// Zero and one belong to sleeping and waking. The rest repeats what Track was told, which may be late.
 	set := &m.Settings
-	if m.Replicas == 0 || m.Idled() || m.Deleting || !m.Enabled || m.OptedOut || set.MaxScale == 0 || set.DryRun {
+	if m.Suspended() || m.Idled() || m.Deleting || !m.Enabled || m.OptedOut || set.MaxScale == 0 || set.DryRun {
 		return nil
 	}
 	pods, err := r.View.Pods(ctx, m.Workload)

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,17 +11,13 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
-	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/controller/internal/depends"
 )
-
-func names(d settings.Dependency, ref api.Ref) bool {
-	return d.Name == ref.Name && (d.Kind == "" || strings.EqualFold(d.Kind, ref.Kind))
-}
 
 // dependsOn is the setting, except that the members of a list that a whole namespace inherits do not
 // depend on each other.
 func (m *Managed) dependsOn() []settings.Dependency {
-	if slices.ContainsFunc(m.Settings.DependsOn, func(d settings.Dependency) bool { return names(d, m.Ref) }) {
+	if slices.ContainsFunc(m.Settings.DependsOn, func(d settings.Dependency) bool { return depends.Names(d, m.Ref) }) {
 		if own, _ := settings.Resolve(nil, nil, m.Annotations); len(own.DependsOn) == 0 {
 			return nil
 		}
@@ -33,77 +28,41 @@ func (m *Managed) dependsOn() []settings.Dependency {
 // Dependencies follows depends-on to its end. The problem, if any, is an unknown name in the workload's own
 // list, a cycle through the workload, or too many names; everything else is still returned.
 func (v *View) Dependencies(ctx context.Context, root *Managed) (all []*Managed, problem string, err error) {
-	seen := map[api.Ref]bool{root.Ref: true}
-	lookedUp := map[settings.Dependency][]*Managed{}
-	var visit func(m *Managed, path []string) error
-	visit = func(m *Managed, path []string) error {
-		for _, dependency := range m.dependsOn() {
-			found, known := lookedUp[dependency]
-			if !known && len(lookedUp) == limits.Dependencies {
-				problem = fmt.Sprintf("it leads to more than %d workloads; name fewer", limits.Dependencies)
-				return nil
+	if len(root.Settings.DependsOn) == 0 {
+		return nil, "", nil
+	}
+	read := map[api.Ref]*Managed{}
+	// A dependency that names no kind means every kind's workload of that name.
+	lookUp := func(dependency settings.Dependency) (found []depends.Node, _ error) {
+		for _, kind := range v.Kinds.All() {
+			ref := api.Ref{Namespace: root.Ref.Namespace, Kind: kind.Kind, Name: dependency.Name}
+			if !depends.Names(dependency, ref) {
+				continue
 			}
-			if !known {
-				var err error
-				if found, err = v.lookUp(ctx, m.Ref.Namespace, dependency); err != nil {
-					return err
-				}
-				lookedUp[dependency] = found
-			}
-			if len(found) == 0 && m == root {
-				problem = fmt.Sprintf("%q is not a workload in this namespace; correct the name or remove it", dependency)
-			}
-			for _, next := range found {
-				if seen[next.Ref] && next.Ref != root.Ref {
-					continue
-				}
-				path := append(slices.Clone(path), next.Ref.Name)
-				if next.Ref == root.Ref {
-					problem = "it forms a cycle, " + strings.Join(path, " → ") + ", in which none could sleep first; remove one link"
-					continue
-				}
-				seen[next.Ref] = true
-				all = append(all, next)
-				if err := visit(next, path); err != nil {
-					return err
-				}
+			m, err := v.Managed(ctx, ref)
+			if err == nil {
+				read[ref] = m
+				found = append(found, depends.Node{Ref: ref, On: m.dependsOn()})
+			} else if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
+				return nil, err
 			}
 		}
-		return nil
+		return found, nil
 	}
-	err = visit(root, []string{root.Ref.Name})
+	refs, problem, err := depends.Follow(depends.Node{Ref: root.Ref, On: root.dependsOn()}, lookUp)
+	for _, ref := range refs {
+		all = append(all, read[ref])
+	}
 	return all, problem, err
 }
 
-// lookUp gives every kind's workload of that name, where the dependency names no kind.
-func (v *View) lookUp(ctx context.Context, namespace string, dependency settings.Dependency) ([]*Managed, error) {
-	var found []*Managed
-	for _, kind := range v.Kinds.All() {
-		ref := api.Ref{Namespace: namespace, Kind: kind.Kind, Name: dependency.Name}
-		if !names(dependency, ref) {
-			continue
-		}
-		m, err := v.Managed(ctx, ref)
-		if err == nil {
-			found = append(found, m)
-		} else if !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
-			return nil, err
-		}
-	}
-	return found, nil
-}
-
 func (v *View) dependents(ctx context.Context, of *Managed) ([]*Workload, error) {
-	namespace, err := v.namespace(ctx, of.Ref.Namespace)
-	if err != nil {
-		return nil, err
-	}
 	narrow := []client.ListOption{client.MatchingFields{byDependency: of.Ref.Name}}
-	namesIt := func(d settings.Dependency) bool { return names(d, of.Ref) }
-	if inherited, _ := settings.Resolve(v.Defaults, namespace.Annotations, nil); slices.ContainsFunc(inherited.DependsOn, namesIt) {
+	namesIt := func(d settings.Dependency) bool { return depends.Names(d, of.Ref) }
+	if slices.ContainsFunc(of.inherited, namesIt) {
 		narrow = nil
 	}
-	refs, err := v.findWorkloads(ctx, namespace.Name, narrow...)
+	refs, err := v.findWorkloads(ctx, of.Ref.Namespace, narrow...)
 	if err != nil {
 		return nil, err
 	}

@@ -26,18 +26,3 @@ func isScraperImage(image string) bool {
 	name, _, _ = strings.Cut(name, ":")
 	return slices.Contains(scraperNames, name)
 }
-
-// IsScrapePort reports whether the Service's port, or the container's behind it, is named for metrics.
-func IsScrapePort(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
-	return namedFor(port, declared, "metrics", "metric", "exporter")
-}
-
-// ServesClients is false for a port that only monitoring and probes would call. Those never wake a workload.
-func ServesClients(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
-	return !IsScrapePort(port, declared) && !namedFor(port, declared, "health", "healthz", "probe", "probes", "pprof")
-}
-
-func namedFor(port corev1.ServicePort, declared []corev1.ContainerPort, words ...string) bool {
-	parts := strings.Split(strings.Join(portNames(port, declared), "-"), "-")
-	return slices.ContainsFunc(parts, func(part string) bool { return slices.Contains(words, part) })
-}

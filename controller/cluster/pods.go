@@ -130,11 +130,13 @@ func Ready(pod *corev1.Pod) bool {
 	})
 }
 
-// Addrs are the addresses that the pod has to itself.
-func Addrs(pod *corev1.Pod) (addrs []netip.Addr) {
-	for _, text := range ownAddresses(pod) {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			addrs = append(addrs, addr)
+// Addrs are the addresses that the pods have to themselves.
+func Addrs(pods ...*corev1.Pod) (addrs []netip.Addr) {
+	for _, pod := range pods {
+		for _, text := range ownAddresses(pod) {
+			if addr, err := netip.ParseAddr(text); err == nil {
+				addrs = append(addrs, addr)
+			}
 		}
 	}
 	return addrs

@@ -10,14 +10,13 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
-	"lull.dev/lull/api/settings"
 	"lull.dev/lull/internal/kinds"
 	"lull.dev/lull/internal/selection"
+	"lull.dev/lull/internal/serviceport"
 )
 
 // SelectsTemplate reports whether the Service would select pods made from the workload's template.
@@ -108,47 +107,7 @@ func (v *View) Slices(ctx context.Context, service client.ObjectKey) ([]*discove
 	return pointers(list.Items), nil
 }
 
-// IsTCP reports whether the activator could stand in for the port.
-func IsTCP(port corev1.ServicePort) bool {
-	return port.Protocol == "" || port.Protocol == corev1.ProtocolTCP
-}
-
-// TargetPort resolves the port for a pod with these container ports.
-func TargetPort(port corev1.ServicePort, ports []corev1.ContainerPort) (int32, bool) {
-	if port.TargetPort.Type == intstr.Int {
-		return cmp.Or(port.TargetPort.IntVal, port.Port), true
-	}
-	for _, declared := range ports {
-		if declared.Name == port.TargetPort.StrVal {
-			return declared.ContainerPort, true
-		}
-	}
-	return 0, false
-}
-
-// portNames are the names of the Service's port, and of the container's behind it.
-func portNames(port corev1.ServicePort, declared []corev1.ContainerPort) []string {
-	target, _ := TargetPort(port, declared)
-	names := []string{port.Name, port.TargetPort.StrVal}
-	for _, p := range declared {
-		if p.ContainerPort == target && cmp.Or(p.Protocol, corev1.ProtocolTCP) == cmp.Or(port.Protocol, corev1.ProtocolTCP) {
-			names = append(names, p.Name)
-		}
-	}
-	return names
-}
-
-// IgnoresPort reports whether ignore-ports names the Service's port or its target, by number or by name.
-func IgnoresPort(s *settings.Settings, port corev1.ServicePort, declared []corev1.ContainerPort) bool {
-	target, _ := TargetPort(port, declared)
-	listed := func(numbers []uint16) bool {
-		return slices.Contains(numbers, uint16(port.Port)) || slices.Contains(numbers, uint16(target))
-	}
-	return listed(s.IgnorePorts) || port.Protocol == corev1.ProtocolUDP && listed(s.IgnoreUDPPorts) ||
-		slices.ContainsFunc(portNames(port, declared), func(name string) bool { return slices.Contains(s.IgnorePortNames, name) })
-}
-
-// IgnoresPort is IgnoresPort for the workload's own settings and template.
+// IgnoresPort reports whether the workload's ignore-ports covers the port.
 func (m *Managed) IgnoresPort(port corev1.ServicePort) bool {
-	return IgnoresPort(&m.Settings, port, Ports(&m.Template.Spec))
+	return serviceport.Ignored(&m.Settings, port, Ports(&m.Template.Spec))
 }

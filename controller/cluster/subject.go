@@ -1,14 +1,12 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
-	"go4.org/netipx"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,8 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
 	"lull.dev/lull/internal/healthcheck"
-	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/metering"
+	"lull.dev/lull/internal/serviceport"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -66,7 +66,7 @@ func (v *View) HPA(ctx context.Context, ref api.Ref) (*autoscalingv2.HorizontalP
 func (s *Subject) WakeServices() []*corev1.Service {
 	return slices.DeleteFunc(slices.Clone(s.Services), func(service *corev1.Service) bool {
 		return slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone ||
-			!slices.ContainsFunc(service.Spec.Ports, IsTCP)
+			!slices.ContainsFunc(service.Spec.Ports, serviceport.IsTCP)
 	})
 }
 
@@ -74,7 +74,7 @@ func (s *Subject) WakeServices() []*corev1.Service {
 func (s *Subject) WakePorts() (ports []intstr.IntOrString) {
 	for _, service := range s.WakeServices() {
 		for _, port := range service.Spec.Ports {
-			if IsTCP(port) && !s.IgnoresPort(port) {
+			if serviceport.IsTCP(port) && !s.IgnoresPort(port) {
 				ports = append(ports, port.TargetPort)
 			}
 		}
@@ -84,7 +84,7 @@ func (s *Subject) WakePorts() (ports []intstr.IntOrString) {
 
 // HealthChecks are the requests that the workload's settings ignore.
 func (m *Managed) HealthChecks() healthcheck.Rules {
-	return healthcheck.Rules{Paths: m.Settings.IgnorePaths, Agents: m.Settings.IgnoreAgents}
+	return metering.HealthChecks(&m.Settings)
 }
 
 // Metering says what the workload's sidecars should count.
@@ -100,89 +100,33 @@ func (v *View) Metering(ctx context.Context, ref api.Ref) (wire.Metering, error)
 	return v.MeteringOf(ctx, s)
 }
 
-// MeteringOf is Metering, for a workload that has been read. It cuts IgnoreFrom just past its limit.
-func (v *View) MeteringOf(ctx context.Context, s *Subject) (wire.Metering, error) {
-	set := &s.Settings
-	metering := wire.Metering{
-		IgnorePorts: set.IgnorePorts, IgnorePortNames: set.IgnorePortNames, IdleAfter: set.IdleAfter,
-		BusyCheck: wire.BusyCheck(set.BusyCheck), PortForwards: portForwards(s, time.Now()),
-		HealthChecks: s.HealthChecks(), Connections: set.KeepAwakeConnections, Outbound: set.KeepAwakeOutbound,
-		Load: set.MaxScale > 0 && s.HPA == nil,
+// MeteringOf is Metering, for a workload that has been read.
+func (v *View) MeteringOf(ctx context.Context, s *Subject) (m wire.Metering, err error) {
+	m = metering.Of(&s.Settings, s.Services, Ports(&s.Template.Spec), s.HPA != nil)
+	m.PortForwards = portForwards(s, time.Now())
+	if len(s.Settings.IgnoreCIDRs)+len(s.Settings.IgnoreNamespaces) > 0 {
+		m.IgnoreFrom, err = v.ignoredAddresses(ctx, &s.Settings)
 	}
-	metering.Interval = sampleInterval(set.IdleAfter, metering.Load)
-	declared := Ports(&s.Template.Spec)
-	for _, service := range s.Services {
-		for _, port := range service.Spec.Ports {
-			if !IsTCP(port) || IgnoresPort(set, port, declared) {
-				continue
-			}
-			addTarget(&metering.Ports, &metering.PortNames, port)
-			if IsScrapePort(port, declared) {
-				addTarget(&metering.ScrapePorts, &metering.ScrapePortNames, port)
-			}
-		}
+	return m, err
+}
+
+func (v *View) ignoredAddresses(ctx context.Context, set *settings.Settings) ([]netip.Prefix, error) {
+	controllers, err := v.Controllers(ctx)
+	if err != nil {
+		return nil, err
 	}
-	var err error
-	if metering.IgnoreFrom, err = v.withoutActivators(ctx, set.IgnoreCIDRs); err != nil {
-		return wire.Metering{}, err
-	}
+	var ignored []netip.Addr
 	for _, namespace := range set.IgnoreNamespaces {
 		if namespace == v.Namespace {
 			continue // the activator's connections are real clients'
 		}
 		pods, err := v.listPods(ctx, client.InNamespace(namespace))
 		if err != nil {
-			return wire.Metering{}, err
+			return nil, err
 		}
-		for _, pod := range pods {
-			for _, addr := range Addrs(pod) {
-				metering.IgnoreFrom = append(metering.IgnoreFrom, netip.PrefixFrom(addr, addr.BitLen()))
-			}
-		}
+		ignored = append(ignored, Addrs(pods...)...)
 	}
-	// The cache lists pods in any order, and a directive is sent again whenever it differs.
-	slices.SortFunc(metering.IgnoreFrom, netipx.ComparePrefix)
-	metering.IgnoreFrom = slices.Compact(metering.IgnoreFrom)
-	metering.IgnoreFrom = metering.IgnoreFrom[:min(len(metering.IgnoreFrom), limits.IgnoredAddresses+1)]
-	return metering, nil
-}
-
-// addTarget adds the port's target to the one of two sorted lists that suits it.
-func addTarget(numbers *[]uint16, names *[]string, port corev1.ServicePort) {
-	if number, ok := TargetPort(port, nil); ok {
-		*numbers = insertSorted(*numbers, uint16(number))
-	} else {
-		*names = insertSorted(*names, port.TargetPort.StrVal)
-	}
-}
-
-func insertSorted[T cmp.Ordered](list []T, item T) []T {
-	if at, found := slices.BinarySearch(list, item); !found {
-		return slices.Insert(list, at, item)
-	}
-	return list
-}
-
-// withoutActivators cuts the controller's pods out of the ranges: what they pass on has been judged by its real source.
-func (v *View) withoutActivators(ctx context.Context, ranges []netip.Prefix) ([]netip.Prefix, error) {
-	if len(ranges) == 0 {
-		return nil, nil
-	}
-	controllers, err := v.Controllers(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var builder netipx.IPSetBuilder
-	for _, prefix := range ranges {
-		builder.AddPrefix(prefix)
-	}
-	for _, pod := range controllers {
-		for _, addr := range Addrs(pod) {
-			builder.Remove(addr)
-		}
-	}
-	set, err := builder.IPSet()
-	return set.Prefixes(), err
+	return metering.IgnoreFrom(set.IgnoreCIDRs, ignored, Addrs(controllers...))
 }
 
 // portForwards are those that may still be open, for all that Lull can tell.
@@ -196,18 +140,6 @@ func portForwards(s *Subject, now time.Time) (byPod map[string]time.Time) {
 		}
 	}
 	return byPod
-}
-
-// sampleInterval is long where that costs nothing: the last check before sleep asks for a fresh sample anyway.
-func sampleInterval(idleAfter time.Duration, load bool) time.Duration {
-	const shortest, longest = time.Second, 10 * time.Second
-	switch {
-	case load:
-		return shortest
-	case idleAfter == 0:
-		return longest
-	}
-	return min(max(idleAfter/5, shortest), longest)
 }
 
 // IgnoresSource reports whether ignore-from covers the address.

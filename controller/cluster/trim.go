@@ -18,6 +18,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
+	"lull.dev/lull/controller/internal/remote"
 )
 
 // Trim is the cache's transform: it drops what the controller never reads. A trimmed object can be patched,
@@ -174,4 +175,12 @@ func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
 		}
 	}
 	return statuses
+}
+
+// trimManagers keeps only the sign that Lull owns the replicas.
+func trimManagers(all []metav1.ManagedFieldsEntry) []metav1.ManagedFieldsEntry {
+	if !slices.ContainsFunc(all, remote.IsOwnScale) {
+		return nil
+	}
+	return []metav1.ManagedFieldsEntry{{Manager: api.FieldManager, Subresource: "scale"}}
 }

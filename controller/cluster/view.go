@@ -3,9 +3,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,8 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/internal/remote"
+	"lull.dev/lull/controller/internal/syncmap"
 	"lull.dev/lull/internal/kinds"
 )
 
@@ -41,19 +44,44 @@ type View struct {
 	Defaults  settings.Defaults
 	Kinds     kinds.Extra
 
-	scales sync.Map // api.Ref → *scale, for the extra kinds
+	// scales are those of the extra kinds.
+	scales syncmap.Map[api.Ref, *remote.Scale]
+	// resolved spares each connection and each tick the parsing of a tenant's annotations.
+	resolved syncmap.Map[api.Ref, *resolution]
+	// leavingUntil is nil until ObserveAnchor is called.
+	leavingUntil atomic.Pointer[time.Time]
+}
+
+// Forget drops what is kept of a workload that is gone.
+func (v *View) Forget(ref api.Ref) {
+	v.scales.Delete(ref)
+	v.resolved.Delete(ref)
 }
 
 const shared = client.UnsafeDisableDeepCopy
 
 // Leaving reports whether Lull is being uninstalled.
 func (v *View) Leaving() bool {
-	var anchor corev1.ConfigMap
-	if v.Cache.Get(context.Background(), client.ObjectKey{Namespace: v.Namespace, Name: AnchorName}, &anchor, shared) != nil {
-		return false
+	if until := v.leavingUntil.Load(); until != nil {
+		return time.Now().Before(*until)
 	}
-	until, err := time.Parse(time.RFC3339, anchor.Annotations[LeavingUntil])
-	return err == nil && time.Now().Before(until)
+	var anchor corev1.ConfigMap
+	err := v.Cache.Get(context.Background(), client.ObjectKey{Namespace: v.Namespace, Name: AnchorName}, &anchor, shared)
+	return err == nil && time.Now().Before(leavingUntil(&anchor))
+}
+
+// ObserveAnchor spares Leaving its read. Once it is called, it must be for every change of a ConfigMap.
+func (v *View) ObserveAnchor(old, current *corev1.ConfigMap) {
+	if changed := cmp.Or(current, old); changed.Namespace == v.Namespace && changed.Name == AnchorName {
+		v.leavingUntil.Store(new(leavingUntil(current)))
+	}
+}
+
+func leavingUntil(anchor *corev1.ConfigMap) (until time.Time) {
+	if anchor != nil {
+		until, _ = time.Parse(time.RFC3339, anchor.Annotations[LeavingUntil]) // with none, it stays
+	}
+	return until
 }
 
 // Managed is a workload with its effective settings.
@@ -66,6 +94,9 @@ type Managed struct {
 	NamespaceLabels map[string]string
 	Settings        settings.Settings
 	Problems        []settings.Problem
+
+	// inherited is the depends-on that the whole namespace has.
+	inherited []settings.Dependency
 }
 
 // Stopped reports whether the workload is to stay at zero.
@@ -94,7 +125,14 @@ func (v *View) manage(ctx context.Context, w *Workload) (*Managed, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := Manage(w, namespace, v.Defaults)
+	r, known := v.resolved.Load(w.Ref)
+	if !known || r.workloadVersion != w.ResourceVersion || r.namespaceVersion != namespace.ResourceVersion {
+		r = resolve(w, namespace, v.Defaults)
+		if api.NamespaceEnabled(namespace.Labels) && w.ResourceVersion != "" {
+			v.resolved.Store(w.Ref, r)
+		}
+	}
+	m := r.apply(w, namespace)
 	// The webhook leaves these two out, so their pods could never report.
 	if v.Leaving() || namespace.Name == v.Namespace || namespace.Name == "kube-system" {
 		m.Enabled = false
@@ -104,13 +142,33 @@ func (v *View) manage(ctx context.Context, w *Workload) (*Managed, error) {
 
 // Manage resolves a workload's settings.
 func Manage(w *Workload, namespace *corev1.Namespace, defaults settings.Defaults) *Managed {
-	m := &Managed{
-		Workload: w, NamespaceLabels: namespace.Labels,
-		Enabled:  api.NamespaceEnabled(namespace.Labels) && namespace.DeletionTimestamp == nil,
-		OptedOut: api.OptedOut(w.Labels, w.Annotations),
+	return resolve(w, namespace, defaults).apply(w, namespace)
+}
+
+// resolution is the settings of one version of a workload, in one version of its Namespace.
+type resolution struct {
+	workloadVersion, namespaceVersion string
+
+	settings  settings.Settings
+	problems  []settings.Problem
+	inherited []settings.Dependency
+	optedOut  bool
+}
+
+func resolve(w *Workload, namespace *corev1.Namespace, defaults settings.Defaults) *resolution {
+	own, problems := settings.Resolve(defaults, namespace.Annotations, w.Annotations)
+	common, _ := settings.Resolve(defaults, namespace.Annotations, nil)
+	return &resolution{
+		workloadVersion: w.ResourceVersion, namespaceVersion: namespace.ResourceVersion,
+		settings: own, problems: problems, inherited: common.DependsOn, optedOut: api.OptedOut(w.Labels, w.Annotations),
 	}
-	m.Settings, m.Problems = settings.Resolve(defaults, namespace.Annotations, w.Annotations)
-	return m
+}
+
+func (r *resolution) apply(w *Workload, namespace *corev1.Namespace) *Managed {
+	return &Managed{
+		Workload: w, NamespaceLabels: namespace.Labels, Settings: r.settings, Problems: r.problems, inherited: r.inherited,
+		Enabled: api.NamespaceEnabled(namespace.Labels) && namespace.DeletionTimestamp == nil, OptedOut: r.optedOut,
+	}
 }
 
 // Sleeper returns the workload's Sleeper, or nil.

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/internal/remote"
 	"lull.dev/lull/internal/kinds"
 )
 
@@ -58,8 +59,14 @@ type Workload struct {
 // Idled reports whether the workload carries the mark of a sleep, whatever its replicas.
 func (w *Workload) Idled() bool { return w.Annotations[api.IdledAt] != "" }
 
-// Asleep reports whether it was Lull that scaled the workload to zero.
-func (w *Workload) Asleep() bool { return w.Replicas == 0 && w.Idled() }
+// Suspended reports whether the workload has been told to run no pod, by Lull or by anyone else.
+func (w *Workload) Suspended() bool { return w.Replicas == 0 }
+
+// Asleep reports whether it was Lull that suspended the workload.
+func (w *Workload) Asleep() bool { return w.Suspended() && w.Idled() }
+
+// SwitchedOff reports whether somebody else did. No request wakes it then.
+func (w *Workload) SwitchedOff() bool { return w.Suspended() && !w.Idled() }
 
 // PreviousScale is the replica count before the sleep; 1 where the record is damaged.
 func (w *Workload) PreviousScale() int32 { return api.ParsePreviousScale(w.Annotations) }
@@ -160,7 +167,7 @@ func Convert(kind kinds.Kind, object client.Object) *Workload {
 		Kind: kind, UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(),
 		Labels: object.GetLabels(), Annotations: object.GetAnnotations(),
 		Deleting: object.GetDeletionTimestamp() != nil, Owner: metav1.GetControllerOf(object),
-		Selector: labels.Nothing(), OwnsReplicas: slices.ContainsFunc(object.GetManagedFields(), isOwnScale),
+		Selector: labels.Nothing(), OwnsReplicas: slices.ContainsFunc(object.GetManagedFields(), remote.IsOwnScale),
 	}
 	switch o := object.(type) {
 	case *appsv1.Deployment:

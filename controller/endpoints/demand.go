@@ -31,22 +31,18 @@ type Demand struct {
 // demands are those of one term. A new leader starts with none, so their absence proves nothing.
 type demands struct {
 	mu         sync.Mutex
-	term       uint64
 	byWorkload map[api.Ref]Demand
 	byService  map[types.NamespacedName]map[api.Ref]Need
 }
 
-func (d *demands) enter(term uint64) {
-	if d.term != term || d.byWorkload == nil {
-		d.term, d.byWorkload, d.byService = term, map[api.Ref]Demand{}, map[types.NamespacedName]map[api.Ref]Need{}
-	}
-}
-
 // set records a demand, or with nil removes it, and returns the Services that this affects.
-func (d *demands) set(term uint64, ref api.Ref, demand *Demand) (affected []types.NamespacedName) {
+func (d *demands) set(ref api.Ref, demand *Demand) (affected []types.NamespacedName) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.enter(term)
+	if d.byWorkload == nil {
+		d.byWorkload = map[api.Ref]Demand{}
+		d.byService = map[types.NamespacedName]map[api.Ref]Need{}
+	}
 	old, known := d.byWorkload[ref]
 	if known && demand != nil && old.Need == demand.Need && slices.Equal(old.Services, demand.Services) {
 		return nil
@@ -74,10 +70,9 @@ func (d *demands) set(term uint64, ref api.Ref, demand *Demand) (affected []type
 }
 
 // on returns the workloads behind a Service, and the greatest of their needs.
-func (d *demands) on(term uint64, service types.NamespacedName) (workloads []api.Ref, need Need) {
+func (d *demands) on(service types.NamespacedName) (workloads []api.Ref, need Need) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.enter(term)
 	for ref, n := range d.byService[service] {
 		workloads, need = append(workloads, ref), max(need, n)
 	}

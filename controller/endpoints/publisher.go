@@ -27,8 +27,12 @@ import (
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/internal/fairqueue"
+	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/controller/internal/syncmap"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/internal/serviceport"
 	"lull.dev/lull/internal/timing"
 )
 
@@ -53,19 +57,33 @@ type Publisher struct {
 	NEGs func(*corev1.Service) neg.Routing
 	// IdledElsewhere reports whether `oc idle` has idled the Service.
 	IdledElsewhere func(*corev1.Service) bool
+	// Network is the kernel's if it is nil.
+	Network network.Prober
 
 	cluster.Trigger[types.NamespacedName]
-	demands  demands
-	ports    allocator
-	replicas atomic.Pointer[[]replica]
+	term       leader.PerTerm[learned]
+	ports      allocator
+	replicas   atomic.Pointer[[]replica]
+	useNetwork sync.Once
+}
 
-	mu       sync.Mutex
-	progress map[types.NamespacedName]progress
+func (p *Publisher) prober() network.Prober {
+	p.useNetwork.Do(func() {
+		if p.Network == nil {
+			p.Network = newProber()
+		}
+	})
+	return p.Network
+}
+
+// learned is what the leader knows.
+type learned struct {
+	demands  demands
+	progress syncmap.Map[types.NamespacedName, progress]
 }
 
 // progress is what is remembered of a Service while it has a slice, or cannot be given one.
 type progress struct {
-	term uint64
 	// unwanted and served are when each began to be so.
 	unwanted, served time.Time
 	failure          string
@@ -73,10 +91,9 @@ type progress struct {
 
 // SetupWithManager starts the publisher.
 func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
-	p.progress = map[types.NamespacedName]progress{}
 	p.ports.share = p.PortsPerNamespace
 	c, err := controller.NewTyped("activator-slices", mgr, controller.TypedOptions[types.NamespacedName]{
-		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: workers, RateLimiter: cluster.Backoff[types.NamespacedName](),
+		Reconciler: leader.Only(p.Election, p), MaxConcurrentReconciles: workers, RateLimiter: watches.Backoff[types.NamespacedName](),
 		NewQueue: fairqueue.Keys,
 	})
 	if err != nil {
@@ -86,10 +103,10 @@ func (p *Publisher) SetupWithManager(ctx context.Context, mgr manager.Manager) e
 		c.Watch(&p.Trigger),
 		c.Watch(leader.OnElected(p.Election, p.wanted)),
 		mgr.Add(manager.RunnableFunc(p.watchReplicas)),
-		cluster.OnChange(ctx, mgr.GetCache(), &corev1.Service{}, func(old, service *corev1.Service) {
+		watches.OnChange(ctx, mgr.GetCache(), &corev1.Service{}, func(old, service *corev1.Service) {
 			p.Enqueue(client.ObjectKeyFromObject(cmp.Or(service, old)))
 		}),
-		cluster.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, p.sliceChanged),
+		watches.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, p.sliceChanged),
 	)
 }
 
@@ -124,38 +141,33 @@ func (p *Publisher) sliceChanged(old, slice *discoveryv1.EndpointSlice) {
 
 // Demand records what a workload needs. With nil, Lull no longer manages it.
 func (p *Publisher) Demand(ref api.Ref, demand *Demand) {
-	for _, key := range p.demands.set(p.Election.Standing().Term, ref, demand) {
+	for _, key := range p.term.Get(p.Election).demands.set(ref, demand) {
 		p.Enqueue(key)
 	}
 }
 
 // Reconcile publishes, keeps or withdraws one Service's slices.
 func (p *Publisher) Reconcile(ctx context.Context, key types.NamespacedName) (reconcile.Result, error) {
-	term := p.Election.Standing().Term
-	p.mu.Lock()
-	state := p.progress[key]
-	p.mu.Unlock()
-	if state.term != term {
-		state = progress{}
-	}
-	again, err := p.reconcile(ctx, term, key, &state)
+	term := p.term.Get(p.Election)
+	state, _ := term.progress.Load(key)
+	again, err := p.reconcile(ctx, &term.demands, key, &state)
 	if apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		again, err = recheck, nil // the cache is behind, and its next event comes sooner
 	}
-	if state.failure = ""; err != nil {
-		state.failure, again = err.Error(), 0
+	state.failure = ""
+	if err != nil {
+		state.failure = err.Error()
+		again = 0
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if state.term = term; state == (progress{term: term}) {
-		delete(p.progress, key)
+	if state == (progress{}) {
+		term.progress.Delete(key)
 	} else {
-		p.progress[key] = state
+		term.progress.Store(key, state)
 	}
 	return reconcile.Result{RequeueAfter: again}, err
 }
 
-func (p *Publisher) reconcile(ctx context.Context, term uint64, key types.NamespacedName, state *progress) (again time.Duration, err error) {
+func (p *Publisher) reconcile(ctx context.Context, demands *demands, key types.NamespacedName, state *progress) (again time.Duration, err error) {
 	all, err := p.View.Slices(ctx, key)
 	if err != nil {
 		return 0, err
@@ -170,12 +182,12 @@ func (p *Publisher) reconcile(ctx context.Context, term uint64, key types.Namesp
 		return 0, p.delete(ctx, own)
 	}
 
-	workloads, need := p.demands.on(term, key)
-	strays, strayAsleep := p.strays(ctx, own)
+	workloads, need := demands.on(key)
+	strays, strayAsleep := p.strays(ctx, demands, own)
 	if strayAsleep || p.IdledElsewhere(service) && !p.View.Leaving() {
 		need = Activator
 	}
-	served := hasReadyBackend(service, all) && p.NEGs(service).Pods
+	served := need != Activator && (need == UntilServed || len(own) > 0) && p.served(ctx, service, workloads)
 	switch {
 	case need == Activator, need == UntilServed && !served:
 		*state = progress{}
@@ -214,15 +226,15 @@ func (s *progress) keeps(served, managed, orphaned bool, now time.Time) bool {
 
 // strays are the workloads that a slice names but that have made no Demand in this term, though they sleep
 // or run: the leader has not reached them yet, or no longer manages them.
-func (p *Publisher) strays(ctx context.Context, own []*discoveryv1.EndpointSlice) (strays []api.Ref, asleep bool) {
+func (p *Publisher) strays(ctx context.Context, demands *demands, own []*discoveryv1.EndpointSlice) (strays []api.Ref, asleep bool) {
 	for _, slice := range own {
 		for _, ref := range WorkloadsOf(slice) {
-			if p.demands.has(ref) || slices.Contains(strays, ref) {
+			if demands.has(ref) || slices.Contains(strays, ref) {
 				continue
 			}
 			w, err := p.View.Workload(ctx, ref)
 			unknown := client.IgnoreNotFound(err) != nil
-			if unknown || err == nil && (w.Replicas > 0 || w.Idled()) {
+			if unknown || err == nil && !w.SwitchedOff() {
 				strays, asleep = append(strays, ref), asleep || unknown || w.Asleep()
 			}
 		}
@@ -230,20 +242,12 @@ func (p *Publisher) strays(ctx context.Context, own []*discoveryv1.EndpointSlice
 	return strays, asleep
 }
 
-func hasReadyBackend(service *corev1.Service, all []*discoveryv1.EndpointSlice) bool {
-	return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
-		return slices.ContainsFunc(backends.Of(all, port.Name), func(b backends.Backend) bool { return b.Ready && b.Origin != backends.Activator })
-	})
-}
-
 // RoomFor says why the activator has too few ports for these Services, which are of one namespace.
 func (p *Publisher) RoomFor(services []*corev1.Service) error {
 	var users []ServicePort
 	for _, service := range services {
-		for _, port := range service.Spec.Ports {
-			if cluster.IsTCP(port) {
-				users = append(users, ServicePort{client.ObjectKeyFromObject(service), port.Name})
-			}
+		for _, port := range serviceport.TCP(service) {
+			users = append(users, ServicePort{client.ObjectKeyFromObject(service), port.Name})
 		}
 	}
 	return p.ports.room(p.Ports, users, time.Now())
@@ -261,14 +265,12 @@ func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []
 		return false, err
 	}
 	var ports []discoveryv1.EndpointPort
-	for _, port := range service.Spec.Ports {
-		if cluster.IsTCP(port) {
-			number, err := p.ports.allocate(p.Ports, ServicePort{client.ObjectKeyFromObject(service), port.Name}, time.Now())
-			if err != nil {
-				return false, err
-			}
-			ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: ptr.To(corev1.ProtocolTCP), Port: &number, AppProtocol: port.AppProtocol})
+	for _, port := range serviceport.TCP(service) {
+		number, err := p.ports.allocate(p.Ports, ServicePort{client.ObjectKeyFromObject(service), port.Name}, time.Now())
+		if err != nil {
+			return false, err
 		}
+		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: ptr.To(corev1.ProtocolTCP), Port: &number, AppProtocol: port.AppProtocol})
 	}
 	complete = true
 	for _, family := range families(service) {
@@ -279,7 +281,7 @@ func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []
 		for _, r := range *replicas {
 			addr, has := addressOf(r.pod, family)
 			listed := slices.ContainsFunc(have.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.UID == r.pod.UID })
-			if has && (listed || listens(ctx, addr, ports)) {
+			if has && (listed || p.listens(ctx, addr, ports)) {
 				want.Endpoints = append(want.Endpoints, r.endpoint(addr))
 			} else if has {
 				complete = false

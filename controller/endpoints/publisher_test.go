@@ -7,10 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/controller/internal/clustertest"
+	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/neg"
 )
@@ -31,7 +31,7 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 			return neg.Routing{Activator: true, Pods: true, PodsGone: true}
 		},
 		IdledElsewhere: func(*corev1.Service) bool { return false },
-		progress:       map[types.NamespacedName]progress{}, ports: allocator{share: 3},
+		ports:          allocator{share: 3},
 	}
 	p.replicas.Store(&[]replica{})
 	p.Election.Lead(t.Context())
@@ -41,7 +41,7 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	if _, err := p.Reconcile(t.Context(), client.ObjectKeyFromObject(wide)); err == nil || p.Stands(t.Context(), wide) {
 		t.Errorf("a Service over the share was published: %v", err)
 	}
-	if awaited := p.AwaitPublished(t.Context(), wide, web); !strings.Contains(awaited, "more than its 3 ports") {
+	if awaited := route.ProgressOf(p.Routes(t.Context(), wide, web, nil)).Publishing.String(); !strings.Contains(awaited, "more than its 3 ports") {
 		t.Errorf("the wait does not name its cause: %q", awaited)
 	}
 	if _, err := p.Reconcile(t.Context(), client.ObjectKeyFromObject(narrow)); err != nil || !p.Stands(t.Context(), narrow) {

@@ -3,11 +3,8 @@ package endpoints
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,24 +23,15 @@ const HealthPort = 8081
 
 const (
 	replicaCheckPeriod = 500 * time.Millisecond
-	// replicaPatience lets a replica be slow, where a refusal counts at once.
-	replicaPatience = 3 * time.Second
+	// replicaTimeout lets a replica be slow, where a refusal counts at once.
+	replicaTimeout = 3 * time.Second
 )
 
 // watchReplicas keeps the list of replicas. Each asks the others itself, since the API learns of a dead process
 // seconds late, and of a dead node nearly a minute late.
 func (p *Publisher) watchReplicas(ctx context.Context) error {
-	// A process that dies closes its end of the idle connection, and the transport then closes this one.
-	closed := make(chan struct{}, 1)
-	probe := &http.Client{Timeout: replicaPatience, Transport: &http.Transport{
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			return watchedConn{conn, closed}, err
-		},
-	}}
-	defer probe.CloseIdleConnections()
 	for ticks := time.Tick(replicaCheckPeriod); ; {
-		found := p.liveReplicas(ctx, probe)
+		found := p.liveReplicas(ctx)
 		old := p.replicas.Load()
 		if ctx.Err() == nil && len(found) > 0 && (old == nil || !slices.EqualFunc(*old, found, sameReplica)) {
 			p.replicas.Store(&found)
@@ -56,25 +44,12 @@ func (p *Publisher) watchReplicas(ctx context.Context) error {
 		}
 		select {
 		case <-ticks:
-		case <-closed:
+		case <-p.prober().Closed():
 			time.Sleep(10 * time.Millisecond) // its listener may close last; this also paces a peer that closes at once
 		case <-ctx.Done():
 			return nil
 		}
 	}
-}
-
-type watchedConn struct {
-	net.Conn
-	closed chan<- struct{}
-}
-
-func (c watchedConn) Close() error {
-	select {
-	case c.closed <- struct{}{}:
-	default:
-	}
-	return c.Conn.Close()
 }
 
 // dropLostLeader takes a leader that has stopped answering out of the slices. Its Lease lasts for seconds more,
@@ -87,7 +62,7 @@ func (p *Publisher) dropLostLeader(ctx context.Context, before, now []replica) {
 	if err != nil || standing.Leading() || !slices.ContainsFunc(before, isLeader) || slices.ContainsFunc(now, isLeader) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
 	var writes errgroup.Group
 	writes.SetLimit(workers)
@@ -105,10 +80,10 @@ func sameReplica(a, b replica) bool {
 	return a.pod.UID == b.pod.UID && a.zone == b.zone && slices.Equal(a.pod.Status.PodIPs, b.pod.Status.PodIPs)
 }
 
-func (p *Publisher) liveReplicas(ctx context.Context, probe *http.Client) (live []replica) {
+func (p *Publisher) liveReplicas(ctx context.Context) (live []replica) {
 	pods, _ := p.View.Controllers(ctx) // with none found, the last list stands
 	for _, pod := range pods {
-		if !cluster.Ready(pod) || !answers(ctx, probe, pod) {
+		if !cluster.Ready(pod) || !p.prober().Answers(ctx, pod) {
 			continue
 		}
 		var node corev1.Node
@@ -116,19 +91,6 @@ func (p *Publisher) liveReplicas(ctx context.Context, probe *http.Client) (live 
 		live = append(live, replica{pod: pod, zone: node.Labels[corev1.LabelTopologyZone]})
 	}
 	return live
-}
-
-func answers(ctx context.Context, probe *http.Client, pod *corev1.Pod) bool {
-	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(HealthPort))+"/readyz", nil)
-	if err != nil {
-		return false
-	}
-	response, err := probe.Do(request)
-	if err != nil {
-		return false
-	}
-	_ = response.Body.Close()
-	return response.StatusCode == http.StatusOK
 }
 
 func (p *Publisher) ownSlices(ctx context.Context) []discoveryv1.EndpointSlice {
@@ -145,17 +107,11 @@ func (p *Publisher) published(ctx context.Context) (services []types.NamespacedN
 	return services
 }
 
-// listens reports whether a replica has opened the ports. A bare connection wakes nothing.
-func listens(ctx context.Context, addr netip.Addr, ports []discoveryv1.EndpointPort) bool {
-	dialer := net.Dialer{Timeout: time.Second}
-	for _, port := range ports {
-		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(addr, uint16(*port.Port)).String())
-		if err != nil {
-			return false
-		}
-		_ = conn.Close()
-	}
-	return true
+// listens reports whether a replica has opened the ports.
+func (p *Publisher) listens(ctx context.Context, addr netip.Addr, ports []discoveryv1.EndpointPort) bool {
+	return !slices.ContainsFunc(ports, func(port discoveryv1.EndpointPort) bool {
+		return !p.prober().Listens(ctx, netip.AddrPortFrom(addr, uint16(*port.Port)))
+	})
 }
 
 // MissingFamily says why the activator cannot have an address of each of the Service's families, or nothing.

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -21,10 +20,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/internal/fairqueue"
+	"lull.dev/lull/controller/internal/syncmap"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -38,16 +38,13 @@ type monitor struct {
 	guard  *guard
 	now    func() time.Time
 
-	mu sync.Mutex // covers term
-	// term is nil until this replica first leads.
-	term *term
+	trigger watches.Trigger[reconcile.Request]
+	// watched holds pingers, which end with the term too.
+	watched leader.PerTerm[watchList]
 }
 
-// term is what the monitor learns while it leads. Its pingers end with it.
-type term struct {
-	ctx     context.Context
-	enqueue func(reconcile.Request)
-	watched sync.Map // types.NamespacedName → *watched
+type watchList struct {
+	syncmap.Map[types.NamespacedName, *watched]
 }
 
 // watched belongs to the reconcile of its workload.
@@ -66,14 +63,8 @@ func newMonitor(kube client.Client, guard *guard, deps Deps) *monitor {
 func (m *monitor) watch(mgr manager.Manager) error {
 	build := builder.ControllerManagedBy(mgr).Named("external-readiness").
 		For(&v1alpha1.ExternalWorkload{}).
-		WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-			begin := m.Election.While(func(ctx context.Context) {
-				m.begin(ctx, queue.Add)
-				<-ctx.Done()
-			})
-			go func() { _ = begin(ctx) }() // ends with ctx, and never fails
-			return nil
-		})).
+		WatchesRawSource(&m.trigger).
+		WatchesRawSource(leader.OnElected(m.Election, m.all)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries(), NewQueue: fairqueue.Requests})
 	return m.guard.watch(build, m.all).Complete(leader.Only(m.Election, reconcile.Func(m.reconcile)))
 }
@@ -81,15 +72,6 @@ func (m *monitor) watch(mgr manager.Manager) error {
 // promptRetries keeps a dead machine from getting traffic for long after the API server is back.
 func promptRetries() workqueue.TypedRateLimiter[reconcile.Request] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second)
-}
-
-func (m *monitor) begin(ctx context.Context, enqueue func(reconcile.Request)) {
-	m.mu.Lock()
-	m.term = &term{ctx: ctx, enqueue: enqueue}
-	m.mu.Unlock()
-	for _, request := range m.all(ctx) {
-		enqueue(request)
-	}
 }
 
 func (m *monitor) all(ctx context.Context) (requests []reconcile.Request) {
@@ -104,12 +86,7 @@ func (m *monitor) all(ctx context.Context) (requests []reconcile.Request) {
 }
 
 func (m *monitor) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	m.mu.Lock()
-	current := m.term
-	m.mu.Unlock()
-	if current == nil || current.ctx.Err() != nil {
-		return reconcile.Result{}, nil // begin queues everything
-	}
+	current := m.watched.Get(m.Election)
 	workload := &v1alpha1.ExternalWorkload{}
 	if err := m.client.Get(ctx, request.NamespacedName, workload); err != nil {
 		if apierrors.IsNotFound(err) {
@@ -131,7 +108,7 @@ func (m *monitor) reconcile(ctx context.Context, request reconcile.Request) (rec
 	now := m.now()
 	w := current.follow(workload, now)
 	w.pulse.observe(workload.Status.Heartbeat, now)
-	found.pulse, found.ping = w.pulse, current.ping(w, workload, addrs, wanted)
+	found.pulse, found.ping = w.pulse, m.ping(w, workload, addrs, wanted)
 
 	conditions, recheck := judge(workload, found, now)
 	if err := m.write(ctx, workload, conditions); err != nil {
@@ -140,26 +117,27 @@ func (m *monitor) reconcile(ctx context.Context, request reconcile.Request) (rec
 	return reconcile.Result{RequeueAfter: recheck}, nil
 }
 
-func (t *term) forget(key types.NamespacedName) {
-	if old, ok := t.watched.LoadAndDelete(key); ok && old.(*watched).pinger != nil {
-		old.(*watched).pinger.stop()
+func (l *watchList) forget(key types.NamespacedName) {
+	if old, ok := l.Load(key); ok && old.pinger != nil {
+		old.pinger.stop()
 	}
+	l.Delete(key)
 }
 
-func (t *term) follow(workload *v1alpha1.ExternalWorkload, now time.Time) *watched {
+func (l *watchList) follow(workload *v1alpha1.ExternalWorkload, now time.Time) *watched {
 	key := client.ObjectKeyFromObject(workload)
-	if known, ok := t.watched.Load(key); ok && known.(*watched).uid == workload.UID {
-		return known.(*watched)
+	if known, ok := l.Load(key); ok && known.uid == workload.UID {
+		return known
 	}
-	t.forget(key)
+	l.forget(key)
 	w := &watched{uid: workload.UID, pulse: resumePulse(workload, now)}
-	t.watched.Store(key, w)
+	l.Store(key, w)
 	return w
 }
 
 // ping keeps the wanted probe running, and returns its verdict. A verdict outlasts a change of leader or of
 // the ping's settings, so that neither drops traffic. A new address has to earn its own.
-func (t *term) ping(w *watched, workload *v1alpha1.ExternalWorkload, addrs []netip.Addr, wanted *probe) (verdict pingVerdict) {
+func (m *monitor) ping(w *watched, workload *v1alpha1.ExternalWorkload, addrs []netip.Addr, wanted *probe) (verdict pingVerdict) {
 	recorded := meta.FindStatusCondition(workload.Status.Conditions, v1alpha1.ConditionPing)
 	switch sameMachine := slices.Equal(w.addrs, addrs); {
 	case w.pinger != nil && reflect.DeepEqual(w.pinger.probe, wanted):
@@ -181,7 +159,7 @@ func (t *term) ping(w *watched, workload *v1alpha1.ExternalWorkload, addrs []net
 	w.addrs, w.pinger = addrs, nil
 	if wanted != nil {
 		request := reconcile.Request{NamespacedName: client.ObjectKeyFromObject(workload)}
-		w.pinger = startPinger(t.ctx, wanted, verdict, func() { t.enqueue(request) })
+		w.pinger = startPinger(m.Election.Standing().Context(), wanted, verdict, func() { m.trigger.Enqueue(request) })
 	}
 	return verdict
 }

@@ -84,6 +84,9 @@ type Standing struct {
 // Leading reports whether this replica leads.
 func (s Standing) Leading() bool { return s.term != nil && s.term.Err() == nil }
 
+// Context ends with the term. It is nil before this replica's first.
+func (s Standing) Context() context.Context { return s.term }
+
 // Standing returns the present standing.
 func (e *Election) Standing() Standing {
 	e.mu.Lock()

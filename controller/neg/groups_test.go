@@ -1,6 +1,7 @@
 package neg
 
 import (
+	"maps"
 	"testing"
 	"time"
 
@@ -165,7 +166,7 @@ func TestGroupsOfAServiceThatWentMeanwhileAreCollected(t *testing.T) {
 	r.google.Release("web")
 	same(t, "next sync", r.syncAfter(next), 0)
 	same(t, "groups left", len(r.google.Groups()), compute.MaxPage+1)
-	same(t, "syncers left", len(r.syncers), 0)
+	same(t, "syncers left", len(maps.Collect(r.syncers.Get(r.Election).All)), 0)
 }
 
 func TestAGroupInUseStaysInSyncUntilItCanGo(t *testing.T) {

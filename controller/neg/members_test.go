@@ -141,7 +141,7 @@ func TestRoutingNeedsEveryPort(t *testing.T) {
 func TestAMemberWithNoVerdictDoesNotCountWhereOthersHaveOne(t *testing.T) {
 	r := newRig(t, 2)
 	r.syncTo(pods("10.2.0.1"), activator())
-	p := r.syncers[webKey].pools["web"]
+	p := r.existing(webKey).pools["web"]
 	for e := range p.groups["r-2"].members {
 		p.groups["r-2"].members[e] = member{health: healthy}
 	}

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/internal/syncmap"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -42,10 +43,9 @@ type Controller struct {
 	cloud   *cloud
 	now     func() time.Time
 
-	mu sync.Mutex // covers the rest
-	// term is the leader's term in which the syncers learnt what they know.
-	term      uint64
-	syncers   map[types.NamespacedName]*syncer
+	syncers leader.PerTerm[syncmap.Map[types.NamespacedName, *syncer]]
+
+	mu        sync.Mutex // covers sightings
 	sightings map[types.NamespacedName][]sighting
 }
 
@@ -69,7 +69,7 @@ func Setup(mgr manager.Manager, options Options, deps Deps) (*Controller, error)
 func newController(kube client.Client, options Options, deps Deps) *Controller {
 	return &Controller{
 		Deps: deps, options: options, client: kube, cloud: &cloud{options: options}, now: time.Now,
-		syncers: map[types.NamespacedName]*syncer{}, sightings: map[types.NamespacedName][]sighting{},
+		sightings: map[types.NamespacedName][]sighting{},
 	}
 }
 
@@ -113,16 +113,10 @@ func (c *Controller) verdict(service *corev1.Service) *verdict {
 	return nil
 }
 
-// existing returns a Service's syncer, or nil. It first drops all that an earlier term knew.
+// existing returns a Service's syncer, or nil.
 func (c *Controller) existing(key types.NamespacedName) *syncer {
-	term := c.Election.Standing().Term
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if term > c.term {
-		c.term = term
-		clear(c.syncers)
-	}
-	return c.syncers[key]
+	s, _ := c.syncers.Get(c.Election).Load(key)
+	return s
 }
 
 // involved reports whether a Service asks for NEGs, or did.

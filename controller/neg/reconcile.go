@@ -106,7 +106,7 @@ func (c *Controller) syncerFor(ctx context.Context, key types.NamespacedName, se
 			owner: owner{Cluster: cluster, Namespace: key.Namespace, Service: key.Name},
 		}
 		s.adoptStatus(record)
-		c.syncers[key] = s
+		c.syncers.Get(c.Election).Store(key, s)
 	}
 	for _, seen := range c.sightings[key] {
 		s.adopt(seen)
@@ -246,9 +246,7 @@ func (c *Controller) finish(key types.NamespacedName, s *syncer, at *snapshot, s
 	if len(s.pools) == 0 && (at.service == nil || !involved(at.service)) {
 		attachedEndpoints.DeleteLabelValues(key.Namespace, key.Name)
 		failingSteps.DeleteLabelValues(key.Namespace, key.Name)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.syncers, key)
+		c.syncers.Get(c.Election).Delete(key)
 		return
 	}
 	attached, failing := 0, 0

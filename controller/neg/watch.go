@@ -80,9 +80,7 @@ func (c *Controller) servicesOfGatedPod(ctx context.Context, object client.Objec
 }
 
 func (c *Controller) tracked() (requests []reconcile.Request) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for key := range c.syncers {
+	for key := range c.syncers.Get(c.Election).All {
 		requests = append(requests, reconcile.Request{NamespacedName: key})
 	}
 	return requests

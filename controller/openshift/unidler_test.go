@@ -23,6 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"lull.dev/lull/controller/internal/remote"
 )
 
 const (
@@ -96,7 +98,7 @@ func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 	found.Requests++
 	body, _ := io.ReadAll(request.Body)
-	var patch scale
+	var patch remote.Scale
 	switch {
 	case request.Method == http.MethodGet:
 	case found.Broken:

@@ -9,7 +9,9 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/obstacle"
 	"lull.dev/lull/internal/timing"
 )
 
@@ -25,78 +27,86 @@ const (
 // backoffs follow each sleep that is undone in a row. The first is short, since it may be a person's apply.
 var backoffs = []time.Duration{2 * time.Minute, 20 * time.Minute, 2 * time.Hour}
 
+// decider is one decision in the making. The methods that give a Decision also set the Phase that it leads to.
 type decider struct {
 	Snapshot
-	Memory
+	unit.Unit
+	// was is the state before this decision.
+	was v1alpha1.State
 	now time.Time
 }
 
-// Decide takes one step. Keep the Memory that it returns, except where ScaleToZero then fails.
-func Decide(s Snapshot, m Memory, now time.Time) (Decision, Memory) {
-	d := &decider{s, m, now}
-	if d.FirstSeen.IsZero() {
-		d.FirstSeen = now
-	}
+// decide takes one step. Keep the Unit that it returns, except where ScaleToZero then fails.
+func decide(s Snapshot, u unit.Unit, now time.Time) (Decision, unit.Unit) {
+	d := &decider{Snapshot: s, Unit: u, was: u.State(), now: now}
+	d.FirstSeen = cmp.Or(d.FirstSeen, now)
 	d.observe()
 	var decision Decision
-	if d.Replicas == 0 {
+	if d.Suspended() {
 		decision = d.atZero()
 	} else {
 		decision = d.running()
 	}
-	if decision.State != v1alpha1.Drowsy {
-		d.Step = NotDrowsy
-		// Pods that are about to be deleted must not come back into the Service.
-		if decision.State != v1alpha1.Asleep && now.Sub(d.SleptAt) >= timing.DeletionLag || len(d.Pods) == 0 {
-			d.Drained = nil
-		}
-	}
-	if decision.Orders.Drain = d.Drained; len(d.Drained) > 0 {
-		decision.Recheck = min(decision.Recheck, timing.DrainRepeat/2)
+	decision.State = d.State()
+	if decision.State != d.was {
+		d.Since = now
 	}
 	if len(d.Settings.AwakeDuring) > 0 {
 		decision.Recheck = min(decision.Recheck, now.Truncate(time.Minute).Add(time.Minute).Sub(now))
 	}
+	d.drain(&decision)
 	d.hurry(&decision)
 	d.tidy(&decision)
-	if decision.State != d.State {
-		d.State, d.Since = decision.State, now
-	}
-	return decision, d.Memory
+	return decision, d.Unit
 }
 
-// headStartLeft says how long to put off the first decision after a sleeping workload was scaled up. It ends
+// drain repeats or ends the order for pods to stay out of their Services.
+func (d *decider) drain(decision *Decision) {
+	// Pods that are about to be deleted must not come back into the Service.
+	doomed := len(d.Pods) > 0 && (decision.State == v1alpha1.Asleep || d.now.Sub(d.LastSleep.At) < timing.DeletionLag)
+	if decision.State != v1alpha1.Drowsy && !doomed {
+		d.Drained = nil
+	}
+	decision.Orders.Drain = d.Drained
+	if len(d.Drained) > 0 {
+		decision.Recheck = min(decision.Recheck, timing.DrainRepeat/2)
+	}
+}
+
+// giveHeadStart says how long to put off the first decision after a sleeping workload was scaled up. It ends
 // after the waking replica's own, so that the fence is there and is not written twice.
-func (m *Memory) headStartLeft(replicas int32, now time.Time) time.Duration {
-	if m.State != v1alpha1.Asleep || replicas == 0 {
+func giveHeadStart(u *unit.Unit, w *cluster.Workload, now time.Time) time.Duration {
+	asleep, is := u.Phase.(unit.Asleep)
+	if !is || w.Suspended() {
 		return 0
 	}
-	m.WakingSince = cmp.Or(m.WakingSince, now)
-	return m.WakingSince.Add(wake.HeadStart + wake.HeadStart/3).Sub(now)
+	asleep.ScaledUp = cmp.Or(asleep.ScaledUp, now)
+	u.Phase = asleep
+	return asleep.ScaledUp.Add(wake.HeadStart + wake.HeadStart/3).Sub(now)
 }
 
-// observe brings LastActive up to date. A pod's latest word replaces its earlier ones, since a connection
-// that was still silent may turn out to have been nothing.
+// observe brings the fence and the clock up to date.
 func (d *decider) observe() {
-	if fence := d.Annotations[api.WokenAt]; fence != d.Fence {
-		if d.Fence, d.FenceSeen = fence, d.now; fence != "" {
-			d.noteActive(d.now)
+	if fence := d.Annotations[api.WokenAt]; fence != d.Fence.Value {
+		d.Fence = unit.Fence{Value: fence, Seen: d.now}
+		if fence != "" {
+			d.Clock.Note(d.now)
 		}
 	}
 	if d.Held == 0 {
 		d.HeldSince = time.Time{}
-	} else if d.noteActive(d.now); d.HeldSince.IsZero() {
-		d.HeldSince = d.now
+	} else {
+		d.Clock.Note(d.now)
+		d.HeldSince = cmp.Or(d.HeldSince, d.now)
 	}
-	before := d.Reported
-	d.Reported = make(map[string]reported, len(d.Pods))
+	reports := make(map[string]unit.Report, len(d.Pods))
 	var newest time.Time
 	for _, pod := range d.Pods {
 		for _, key := range []string{api.ExecAt, api.SessionAt, api.PortForwardAt} {
 			if at := cluster.PodTime(pod, key); at.After(d.now) {
-				d.noteActive(d.now)
+				d.Clock.Note(d.now)
 			} else {
-				d.noteActive(at)
+				d.Clock.Note(at)
 			}
 		}
 		sample, sampled := d.Samples[string(pod.UID)]
@@ -104,25 +114,13 @@ func (d *decider) observe() {
 			continue
 		}
 		active := sample.At.Add(-sample.Quiet)
-		d.Reported[string(pod.UID)] = reported{sample.Boot, active}
+		reports[string(pod.UID)] = unit.Report{Boot: sample.Boot, Active: active}
 		if sample.Peer != nil && active.After(newest) {
-			newest, d.Peer = active, sample.Peer
+			newest = active
+			d.Clock.Peer = sample.Peer
 		}
 	}
-	for uid, old := range before {
-		if latest, has := d.Reported[uid]; !has || latest.boot != old.boot {
-			d.noteActive(old.active)
-		}
-	}
-	d.LastActive = d.SurelyActive
-	for _, latest := range d.Reported {
-		d.LastActive = later(d.LastActive, latest.active)
-	}
-}
-
-// noteActive records activity that no later sample can take back.
-func (d *decider) noteActive(at time.Time) {
-	d.SurelyActive, d.LastActive = later(d.SurelyActive, at), later(d.LastActive, at)
+	d.Clock.Hear(reports)
 }
 
 // tidy removes annotations that have done their work.
@@ -131,9 +129,9 @@ func (d *decider) tidy(decision *Decision) {
 		return
 	}
 	var spent []string
-	if left := wake.FenceHolds - d.now.Sub(d.FenceSeen); d.Fence != "" && left > 0 {
+	if left := wake.FenceHolds - d.now.Sub(d.Fence.Seen); d.Fence.Value != "" && left > 0 {
 		decision.Recheck = min(decision.Recheck, left)
-	} else if d.Fence != "" {
+	} else if d.Fence.Value != "" {
 		spent = append(spent, api.WokenAt)
 	}
 	if d.Annotations[api.IdledServices] != "" && (decision.State == v1alpha1.Awake || decision.State == v1alpha1.Unmanaged) {
@@ -159,59 +157,54 @@ func (d *decider) sleepRequested() bool {
 	return text != "" && (err != nil || d.now.Sub(at) < undoWindow)
 }
 
-var paused = verdict(api.ReasonPaused, "Lull is paused. Set the chart value paused to false to resume.")
-
 // hold gives what keeps the workload up whatever its traffic, and wakes it if it sleeps.
 func (d *decider) hold() Verdict {
-	set := &d.Settings
-	switch {
-	case d.Obstacle.Found():
+	if d.Obstacle.Found() {
 		return d.Obstacle
-	case d.Paused:
-		return paused
-	case set.IdleAfter == 0:
-		return verdict(api.ReasonSleepDisabled, "%sidle-after is never.", api.Prefix)
-	case d.now.Before(set.AwakeUntil):
-		return verdict(api.ReasonHeldAwake, "%sawake-until holds it awake until %s.", api.Prefix, set.AwakeUntil.UTC().Format(time.RFC3339))
-	case set.AwakeDuring.Contains(d.now):
-		return verdict(api.ReasonAwakeHours, "%sawake-during keeps it awake: %.200q.", api.Prefix, set.Given["awake-during"])
 	}
-	if i := slices.IndexFunc(d.Dependents, func(w *cluster.Workload) bool { return w.Replicas > 0 }); i >= 0 {
-		return verdict(api.ReasonNeeded, "%s depends on it, and is not asleep.", d.Dependents[i].Ref.Target())
+	if off := obstacle.Disabled(d.Subject, d.Paused); off.Found() {
+		return Verdict(off)
 	}
-	return Verdict{}
+	return Verdict(obstacle.ForNow(d.Subject, d.now))
 }
 
+// running decides for a workload that has replicas.
 func (d *decider) running() Decision {
 	var notice Verdict
-	if d.State == v1alpha1.Asleep {
-		d.WakingSince = cmp.Or(d.WakingSince, d.now)
-		d.noteActive(d.now)
+	switch phase := d.Phase.(type) {
+	case unit.Asleep:
+		d.Phase = unit.Waking{Since: cmp.Or(phase.ScaledUp, d.now), Unattended: d.Writer.ByManifest || d.deployed()}
+		d.Clock.Note(d.now)
 		notice = d.noteWhoWoke()
-	} else if d.State == "" && d.Fence != "" && d.readyPods() == 0 {
-		d.WakingSince = d.now
+	case nil, unit.Unmanaged:
+		d.Phase = unit.Awake{}
+		if d.was == "" && d.Fence.Value != "" && d.readyPods() == 0 {
+			d.Phase = unit.Waking{Since: d.now}
+		}
 	}
-	if !d.WakingSince.IsZero() && (d.readyPods() > 0 || slices.ContainsFunc(d.Pods, cluster.Bypassed)) {
-		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", d.now.Sub(d.WakingSince).Round(100*time.Millisecond))
-		d.WakingSince, d.NotIdleBefore = time.Time{}, d.now
+	if wake, pending := d.Wake(); pending && (d.readyPods() > 0 || slices.ContainsFunc(d.Pods, cluster.Bypassed)) {
+		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", d.now.Sub(wake.Since).Round(100*time.Millisecond))
+		d.Phase = unit.Awake{}
+		d.Clock.Restarted = d.now
 	}
 	if d.Idled() {
 		// Somebody else scaled it up, or a sleep or a wake stopped between its two writes. The fence ends each.
-		d.NotIdleBefore = d.now
+		d.Clock.Restarted = d.now
 	}
 	decision := d.awake()
 	if notice.Found() {
 		decision.Notice = notice
 	}
 	if d.Idled() {
-		decision.Action, decision.Annotations, decision.WakeCause = Wake, nil, "a sleep was interrupted"
+		decision.Action = Wake
+		decision.Annotations = nil
+		decision.WakeCause = "a sleep was interrupted"
 	}
 	return decision
 }
 
 // noteWhoWoke backs off from a tool that restores the replicas from a manifest. One that brings a new template is deploying.
 func (d *decider) noteWhoWoke() Verdict {
-	d.Unattended = d.Writer.ByManifest || d.deployed()
 	if !d.Writer.ByManifest || d.deployed() || d.now.Sub(d.Since) > undoWindow {
 		d.Backoff = nil
 	} else {
@@ -239,13 +232,6 @@ func readyPods(s *cluster.Subject) (n int32) {
 		}
 	}
 	return n
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 // brief drops the zero parts that time.Duration prints: 15m, not 15m0s.

@@ -15,6 +15,8 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/wire"
@@ -31,7 +33,9 @@ type scene struct {
 	active time.Time
 	edit   func(*stats.Observed)
 
-	memory   Memory
+	unit unit.Unit
+	// decide is that function, unless a test has another.
+	decide   func(Snapshot, unit.Unit, time.Time) (Decision, unit.Unit)
 	decision Decision
 	status   v1alpha1.SleeperStatus
 	events   []api.Reason
@@ -40,7 +44,7 @@ type scene struct {
 
 func newScene(t *testing.T) *scene {
 	return &scene{
-		t: t, now: epoch, active: epoch, workload: newWorkload(1), edit: func(*stats.Observed) {},
+		t: t, now: epoch, active: epoch, workload: newWorkload(1), edit: func(*stats.Observed) {}, decide: decide,
 		subject: cluster.Subject{Pods: []*corev1.Pod{newPod("a", true, epoch)}, Services: []*corev1.Service{newService()}},
 		base:    Snapshot{Grace: grace, Nonce: 7, Metering: metering},
 	}
@@ -61,9 +65,9 @@ func (s *scene) step() {
 		s.edit(&sample)
 		snapshot.Samples[pod.Name] = sample
 	}
-	s.decision, s.memory = Decide(snapshot, s.memory, s.now)
-	activity := activityOf(s.status.LastActivity, &snapshot, &s.memory, nil, "lull-system")
-	status, events := statusOf(&s.status, &snapshot, &s.memory, &s.decision, report{Activity: activity}, s.now)
+	s.decision, s.unit = s.decide(snapshot, s.unit, s.now)
+	activity := activityOf(s.status.LastActivity, &snapshot, &s.unit, nil, "lull-system")
+	status, events := statusOf(&s.status, &snapshot, &s.unit, &s.decision, report{Activity: activity}, s.now)
 	if !equality.Semantic.DeepEqual(status, s.status) || s.decision.Action != NoAction {
 		s.writes++
 	}
@@ -103,6 +107,11 @@ func (s *scene) sleep() {
 	s.step()
 }
 
+func (s *scene) wakingSince() time.Time {
+	wake, _ := s.unit.Wake()
+	return wake.Since
+}
+
 func (s *scene) want(state v1alpha1.State, reason api.Reason, words string) {
 	s.t.Helper()
 	if d := s.decision; d.State != state || d.Reason != reason || !strings.Contains(d.Message, words) {
@@ -114,7 +123,7 @@ func TestFallsAsleepAfterTheQuietTimeAndBothGraces(t *testing.T) {
 	s := newScene(t)
 	s.workload.Replicas, s.subject.Pods = 2, append(s.subject.Pods, newPod("b", true, epoch))
 	s.sleep()
-	if took := s.memory.SleptAt.Sub(epoch); took < idleAfter+grace*3/2 || took > idleAfter+grace*3/2+2*time.Second {
+	if took := s.unit.LastSleep.At.Sub(epoch); took < idleAfter+grace*3/2 || took > idleAfter+grace*3/2+2*time.Second {
 		t.Errorf("it slept after %s", took)
 	}
 	if s.workload.PreviousScale() != 2 || !slices.Equal(s.events, []api.Reason{api.ReasonFallingAsleep, api.ReasonIdled}) {
@@ -133,9 +142,9 @@ func TestAnythingAtAnyStepCallsItOff(t *testing.T) {
 		},
 		"a new pod": func(s *scene) { s.subject.Pods = append(s.subject.Pods, newPod("b", false, s.now)) },
 	} {
-		for _, step := range []Step{Publishing, AwaitingProxies, AwaitingWithdrawal, AwaitingSamples} {
+		for _, step := range []unit.Step{unit.Publishing, unit.AwaitingProxies, unit.AwaitingWithdrawal, unit.AwaitingSamples} {
 			s := newScene(t)
-			s.until("at the step", func() bool { return s.memory.Step == step })
+			s.until("at the step", func() bool { return s.unit.Step() == step })
 			interrupt(s)
 			if s.step(); s.decision.State != v1alpha1.Awake || len(s.decision.Orders.Drain) > 0 {
 				t.Errorf("after %s at step %d: %+v", name, step, s.decision)
@@ -158,8 +167,8 @@ func TestWhatKeepsAQuietWorkloadUp(t *testing.T) {
 		{api.ReasonStatsMissing, "sends no stats", func(s *scene) { s.edit = func(o *stats.Observed) { o.At, o.Quiet = epoch, 0 } }},
 		{api.ReasonStatsMissing, `"blind\n"`, func(s *scene) { s.edit = func(o *stats.Observed) { o.Fault = "blind\n" } }},
 		{api.ReasonStarting, "not ready", func(s *scene) { s.subject.Pods[0] = newPod("a", false, epoch) }},
-		{api.ReasonRoutingStalled, "the slice", func(s *scene) { s.base.Routing.Publishing = "the slice" }},
-		{api.ReasonRoutingStalled, "a dial", func(s *scene) { s.base.Routing.Confirming = "a dial" }},
+		{api.ReasonRoutingStalled, "EndpointSlice of Service web", func(s *scene) { s.base.routes.Publishing = route.Wait{Goal: route.ActivatorIn, Service: "web"} }},
+		{api.ReasonRoutingStalled, "Service proxy", func(s *scene) { s.base.routes.Confirming = route.Wait{Goal: route.PodsOut, Reader: route.Proxy} }},
 		{api.ReasonPaused, "paused", func(s *scene) { s.base.Paused = true }},
 		{api.ReasonNeeded, "depends on it", func(s *scene) { s.subject.Dependents = []*cluster.Workload{newWorkload(1)} }},
 		{api.ReasonSleepDisabled, "never", setting("idle-after", "never")},
@@ -265,14 +274,17 @@ func TestUndoneSleepsBackOffFurtherEachTime(t *testing.T) {
 	}
 }
 
+func withBrokenApp(pod *corev1.Pod) *corev1.Pod {
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}
+	return pod
+}
+
 func TestAFailedWakeKeepsItsCauseAndSleepsAgain(t *testing.T) {
 	s := newScene(t)
 	s.set("wake-timeout", "20s")
 	s.sleep()
 	s.set("woken-at", "now")
-	broken := newPod("b", false, s.now)
-	broken.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}
-	s.subject.Pods = []*corev1.Pod{broken}
+	s.subject.Pods = []*corev1.Pod{withBrokenApp(newPod("b", false, s.now))}
 	s.run(21 * time.Second)
 	s.want(v1alpha1.Waking, api.ReasonWakeTimedOut, "ImagePullBackOff")
 	s.sleep()
@@ -316,29 +328,29 @@ func TestSavingsCountEveryReplicaForTheWholeSleep(t *testing.T) {
 func TestHeadStartEndsAndCountsTowardsTheWake(t *testing.T) {
 	s := newScene(t)
 	s.sleep()
-	if left := s.memory.headStartLeft(0, s.now); left != 0 {
+	if left := giveHeadStart(&s.unit, s.workload, s.now); left != 0 {
 		t.Errorf("a sleeper's decision is put off by %s", left)
 	}
 	s.workload.Replicas = 1
 	scaled := s.now
-	left := s.memory.headStartLeft(1, scaled)
-	if again := s.memory.headStartLeft(1, scaled.Add(left)); left <= wake.HeadStart || again > 0 {
+	left := giveHeadStart(&s.unit, s.workload, scaled)
+	if again := giveHeadStart(&s.unit, s.workload, scaled.Add(left)); left <= wake.HeadStart || again > 0 {
 		t.Errorf("the decision is put off by %s, and then by %s", left, again)
 	}
-	if s.step(); !s.memory.WakingSince.Equal(scaled) {
-		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.memory.WakingSince)
+	if s.step(); !s.wakingSince().Equal(scaled) {
+		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.wakingSince())
 	}
 }
 
 func TestScaleUpThatIsUndoneDoesNotCountTowardsTheNextWake(t *testing.T) {
 	s := newScene(t)
 	s.sleep()
-	s.memory.headStartLeft(1, s.now)
+	giveHeadStart(&s.unit, newWorkload(1), s.now)
 	s.run(time.Hour)
 	s.workload.Replicas = 1
 	scaled := s.now
-	s.memory.headStartLeft(1, scaled)
-	if s.step(); !s.memory.WakingSince.Equal(scaled) {
-		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.memory.WakingSince)
+	giveHeadStart(&s.unit, s.workload, scaled)
+	if s.step(); !s.wakingSince().Equal(scaled) {
+		t.Errorf("the wake began at %s, and is timed from %s", scaled, s.wakingSince())
 	}
 }

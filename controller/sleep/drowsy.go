@@ -1,12 +1,11 @@
 package sleep
 
 import (
-	"maps"
 	"time"
 
 	"lull.dev/lull/api"
-	"lull.dev/lull/api/v1alpha1"
-	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/internal/timing"
 )
 
@@ -17,96 +16,95 @@ const drowsyRecheck = 400 * time.Millisecond
 // could be refused, or cut off.
 func (d *decider) fallAsleep() Decision {
 	decision := Decision{
-		State: v1alpha1.Drowsy, Recheck: drowsyRecheck,
+		Recheck: drowsyRecheck,
 		Verdict: verdict(api.ReasonFallingAsleep, "It is quiet, so its Services are being handed to the activator. Any traffic calls this off."),
 	}
-	if d.Step == NotDrowsy {
-		d.DrowsySince, d.Drained = d.now, nil
-		d.enter(Publishing)
+	drowsy, begun := d.Phase.(unit.Drowsy)
+	if !begun {
+		d.Phase = unit.Drowsy{Step: unit.Publishing, Since: d.now, StepSince: d.now, QuietFrom: d.quietFrom(), From: d.Phase}
+		d.Drained = nil
 		return decision
 	}
-	awaited := d.advance()
-	if awaited == "" {
-		d.SleptAt, d.SleptScale = d.now, d.Replicas
-		return d.asleep(ScaleToZero, d.marks(d.Replicas))
+	awaited := d.advance(&drowsy)
+	if !awaited.Pending() {
+		d.LastSleep.At = d.now
+		return d.scaleToZero()
 	}
 	limit := timing.StallLimit
-	if d.Routing.LoadBalanced {
+	if d.routes.LoadBalanced {
 		limit = timing.LoadBalancedStallLimit
 	}
-	if d.now.Sub(d.DrowsySince) > limit+2*d.Grace {
-		d.Stall, d.StallUntil, d.Step = awaited, d.now.Add(limit), NotDrowsy
-		why, recheck := d.whyAwake()
-		if !why.Found() {
-			why = verdict(api.ReasonRoutingStalled, "It could not fall asleep safely. It waited in vain for %s.", awaited)
-		}
-		return Decision{State: v1alpha1.Awake, Verdict: why, Recheck: recheck}
+	if d.now.Sub(drowsy.Since) > limit+2*d.Grace {
+		d.Stall = unit.Stall{Awaited: awaited.String(), Until: d.now.Add(limit)}
+		return d.stayUp(d.stalled(), min(d.Metering.Freshness(), restingRecheck))
 	}
-	if d.Step == AwaitingSamples {
-		decision.Orders.Barrier = d.Barrier
+	d.Phase = drowsy
+	if drowsy.Step == unit.AwaitingSamples {
+		decision.Orders.Barrier = drowsy.Barrier
 	}
 	return decision
 }
 
-func (d *decider) enter(step Step) { d.Step, d.StepSince = step, d.now }
+// quietFrom is the time after which activity calls off a sleep that begins now.
+func (d *decider) quietFrom() time.Time {
+	if d.sleepRequested() {
+		return d.now.Add(d.Metering.Interval / 4) // a sample's transit makes old activity look a little newer
+	}
+	// New activity would lie a whole idle-after later; less than half of that is only jitter.
+	return d.quietSince().Add(d.Settings.IdleAfter / 2)
+}
+
+func (d *decider) stalled() Verdict {
+	return verdict(api.ReasonRoutingStalled, "It could not fall asleep safely, and Lull will try again. It waited in vain for %s.", d.Stall.Awaited)
+}
 
 // advance moves on as far as it can, and says what it then waits for. Nothing means that it may scale down.
-func (d *decider) advance() (awaited string) {
-	if d.Routing.Publishing != "" {
+func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
+	if d.routes.Publishing.Pending() {
 		d.Drained = nil
-		d.enter(Publishing)
-		return d.Routing.Publishing
+		drowsy.Enter(unit.Publishing, d.now)
+		return d.routes.Publishing
 	}
-	if d.Step == Publishing {
-		d.enter(AwaitingProxies)
+	if drowsy.Step == unit.Publishing {
+		drowsy.Enter(unit.AwaitingProxies, d.now)
 	}
-	if d.Step == AwaitingProxies {
+	if drowsy.Step == unit.AwaitingProxies {
 		// Half will do: a proxy hears of the activator before it hears that the pods have left.
-		if d.now.Sub(d.StepSince) < d.Grace/2 {
-			return "proxies to route to the activator"
+		if d.now.Sub(drowsy.StepSince) < d.Grace/2 {
+			return route.For("proxies to route to the activator")
 		}
-		d.enter(Draining)
+		drowsy.Enter(unit.Draining, d.now)
 	}
 	d.Drained = nil
 	for _, pod := range d.Pods {
 		d.Drained = append(d.Drained, string(pod.UID))
 	}
-	if d.Routing.Withdrawing != "" {
-		d.enter(Draining)
-		return d.Routing.Withdrawing
+	if d.routes.Withdrawing.Pending() {
+		drowsy.Enter(unit.Draining, d.now)
+		return d.routes.Withdrawing
 	}
-	if d.Step == Draining {
-		d.enter(AwaitingWithdrawal)
+	if drowsy.Step == unit.Draining {
+		drowsy.Enter(unit.AwaitingWithdrawal, d.now)
 	}
-	if d.Step == AwaitingWithdrawal {
-		if d.now.Sub(d.StepSince) < d.Grace {
-			return "proxies to stop routing to the pods"
+	if drowsy.Step == unit.AwaitingWithdrawal {
+		if !drowsy.AwaitsProof(d.Grace, d.now) {
+			return proxiesToFollow
 		}
-		if d.Routing.Confirming != "" {
-			return d.Routing.Confirming
+		if d.routes.Confirming.Pending() {
+			return d.routes.Confirming
 		}
-		d.Barrier = d.Nonce
-		d.enter(AwaitingSamples)
+		drowsy.Barrier = d.Nonce
+		drowsy.Enter(unit.AwaitingSamples, d.now)
 	}
 	for _, pod := range d.witnesses() {
-		if sample := d.Samples[string(pod.UID)]; sample.Barrier != d.Barrier || !sample.Draining {
-			return "a last sample from pod " + pod.Name
+		if sample := d.Samples[string(pod.UID)]; sample.Barrier != drowsy.Barrier || !sample.Draining {
+			return route.For("a last sample from pod " + pod.Name)
 		}
 	}
 	if d.Unobserved { // a rollout may be about to begin
-		return "its controller to see its latest change"
+		return route.For("its controller to see its latest change")
 	}
-	return ""
+	return route.Wait{}
 }
 
-// NeedsConfirming reports whether the next decision would read Routing.Confirming, which costs a dial.
-func (m Memory) NeedsConfirming(grace time.Duration, now time.Time) bool {
-	return m.Step == AwaitingWithdrawal && now.Sub(m.StepSince) >= grace
-}
-
-// StillDecided reports whether a scale-down that met a conflict may be tried again on the live workload:
-// only its status has changed since it was marked.
-func StillDecided(marked, live *cluster.Workload) bool {
-	return live.UID == marked.UID && live.Generation == marked.Generation && live.Replicas == marked.Replicas &&
-		maps.Equal(live.Annotations, marked.Annotations)
-}
+var proxiesToFollow = route.For("proxies to stop routing to the pods")

@@ -1,5 +1,5 @@
 // Package sleep decides when a workload sleeps, takes it through the steps, and explains itself in the
-// workload's Sleeper and Events. Decide is the whole state machine, and is pure; the Reconciler reads for
+// workload's Sleeper and Events. decide is the whole state machine, and is pure; the Reconciler reads for
 // it and writes for it.
 package sleep
 
@@ -10,6 +10,7 @@ import (
 
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/wire"
 )
@@ -27,94 +28,15 @@ type Snapshot struct {
 	Held int
 	// Writer is read only when a sleeping workload turns out to have replicas.
 	Writer cluster.ReplicasWriter
-	// Routing is read only while the workload is drowsy.
+	// Routing is read only by Decide.
 	Routing Routing
 	// Grace is the time that proxies get to follow a change of EndpointSlices.
 	Grace time.Duration
 	// Nonce is random, and not zero.
 	Nonce uint64
-}
 
-// Routing says where the workload's Services send new connections. Each text is what is still awaited, and
-// is empty once that has happened.
-type Routing struct {
-	// Publishing awaits the activator in every slice and NEG.
-	Publishing string
-	// Withdrawing awaits the pods' leaving them.
-	Withdrawing string
-	// Confirming awaits a connection to each ClusterIP that arrives at the activator.
-	Confirming string
-	// LoadBalanced says that NEGs are involved, which take minutes where proxies take seconds.
-	LoadBalanced bool
-}
-
-// Step is how far a workload has got in falling asleep.
-type Step uint8
-
-// The steps, in order.
-const (
-	NotDrowsy Step = iota
-	Publishing
-	AwaitingProxies
-	Draining
-	AwaitingWithdrawal
-	AwaitingSamples
-)
-
-func (s Step) String() string {
-	return [...]string{"none", "publishing", "awaiting proxies", "draining", "awaiting withdrawal", "awaiting samples"}[s]
-}
-
-// Memory is what the leader remembers of a workload. Losing it costs time, never safety.
-type Memory struct {
-	State v1alpha1.State
-	// Since is when State last changed, and FirstSeen when this memory began.
-	Since, FirstSeen time.Time
-
-	// LastActive is the latest of SurelyActive and of what each pod, by UID, has Reported.
-	LastActive, SurelyActive time.Time
-	Reported                 map[string]reported
-	Peer                     *wire.Peer
-	// NotIdleBefore restarts the quiet time for a cause that is not traffic, such as a pod that is starting.
-	NotIdleBefore time.Time
-
-	// Fence is the value of api.WokenAt, unchanged since FenceSeen.
-	Fence     string
-	FenceSeen time.Time
-
-	// HeldSince is zero while no connection waits.
-	HeldSince time.Time
-
-	// WakingSince is zero once a pod has been ready.
-	WakingSince time.Time
-	// Unattended says that no client has asked for the wake in progress.
-	Unattended bool
-	// ProbedAt is when the kubelet was last asked to probe.
-	ProbedAt time.Time
-
-	Step                   Step
-	StepSince, DrowsySince time.Time
-	// QuietFrom is the time after which any activity calls the sleep off.
-	QuietFrom time.Time
-	Drained   []string
-	Barrier   uint64
-
-	// SleptAt and SleptScale describe the last scale-down.
-	SleptAt    time.Time
-	SleptScale int32
-	// SleptRequests are those of the pods that it removed, and SleptTemplate is the hash of the template since.
-	SleptRequests corev1.ResourceList
-	SleptTemplate string
-
-	Backoff    *v1alpha1.Backoff
-	Stall      string
-	StallUntil time.Time
-}
-
-// reported is the last activity according to one run of a sidecar.
-type reported struct {
-	boot   uint64
-	active time.Time
+	// routes is read only while the workload is drowsy.
+	routes route.Progress
 }
 
 // Action is the write that a decision asks for.

@@ -8,6 +8,7 @@ import (
 
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/internal/unit"
 )
 
 const (
@@ -21,13 +22,11 @@ const (
 // hurry decides whether a client waits for the pods, and has their exec probes run sooner if so. No sidecar can run such
 // a probe, but the kubelet runs an unready container's whenever its pod changes.
 func (d *decider) hurry(decision *Decision) {
-	if d.Held > 0 {
-		d.Unattended = false
-	}
-	waking := decision.State == v1alpha1.Waking && !d.Unattended && !d.timedOut()
+	wake, waking := d.Phase.(unit.Waking)
+	attended := waking && !wake.Unattended && !d.timedOut()
 	// A sleeper's orders are those that the next wake's pod will find, even if no replica leads by then.
-	decision.Awaited = (d.Held > 0 || waking || decision.State == v1alpha1.Asleep) && d.Settings.EarlyRelease != settings.ReleaseWhenReady
-	if !decision.Awaited || d.Replicas == 0 || d.readyPods() > 0 {
+	decision.Awaited = (d.Held > 0 || attended || decision.State == v1alpha1.Asleep) && d.Settings.EarlyRelease != settings.ReleaseWhenReady
+	if !decision.Awaited || d.Suspended() || d.readyPods() > 0 {
 		return
 	}
 	for _, pod := range d.Pods {
@@ -37,7 +36,7 @@ func (d *decider) hurry(decision *Decision) {
 		}
 		// The pause grows, and so adds about a twentieth to a long start.
 		pause := max(probeEvery, d.now.Sub(due)/20)
-		if wait := later(due, d.ProbedAt.Add(pause)).Sub(d.now); wait > 0 {
+		if wait := unit.Later(due, d.ProbedAt.Add(pause)).Sub(d.now); wait > 0 {
 			pause = wait
 		} else {
 			decision.Probe = append(decision.Probe, pod)

@@ -1,13 +1,13 @@
 package sleep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +25,9 @@ import (
 	"lull.dev/lull/controller/autoscale"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/suspend"
+	"lull.dev/lull/controller/internal/syncmap"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/netpol"
@@ -36,7 +39,7 @@ import (
 // catchUp is a fallback: the cache's own event normally comes first.
 const catchUp = 200 * time.Millisecond
 
-// Reconciler applies Decide to every workload, in the leader.
+// Reconciler applies decide to every workload, in the leader.
 type Reconciler struct {
 	View       *cluster.View
 	Client     client.Client
@@ -52,16 +55,27 @@ type Reconciler struct {
 	Grace      time.Duration
 
 	cluster.Trigger[api.Ref]
-
-	mu      sync.Mutex
-	tracked map[api.Ref]*tracked
+	tracked leader.PerTerm[syncmap.Map[api.Ref, *tracked]]
+	// simulated takes the place of the Hub, in the simulation.
+	simulated sidecars
 }
+
+// sidecars is what the Reconciler asks of the Hub.
+type sidecars interface {
+	Samples(api.Ref) map[string]stats.Observed
+	Held(api.Ref) int
+	Direct(api.Ref, wire.Directive)
+	OnChange(func(api.Ref))
+	NotOwned(api.Ref) string
+	Release(context.Context, api.Ref) error
+}
+
+func (r *Reconciler) sidecars() sidecars { return cmp.Or[sidecars](r.simulated, r.Hub) }
 
 // tracked is one workload in one term. The queue gives it to one goroutine at a time.
 type tracked struct {
-	term   uint64
 	uid    types.UID
-	memory Memory
+	unit   unit.Unit
 	status v1alpha1.SleeperStatus
 	// scrapers are the monitoring servers that have been seen to call it.
 	scrapers []netip.Addr
@@ -97,7 +111,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	if order, err := resourceversion.CompareResourceVersion(m.ResourceVersion, t.written); err == nil && order < 0 {
 		return catchUp, nil
 	}
-	if wait := t.memory.headStartLeft(m.Replicas, time.Now()); wait > 0 {
+	if wait := giveHeadStart(&t.unit, m.Workload, time.Now()); wait > 0 {
 		return wait, nil
 	}
 	s, err := r.snapshot(ctx, m, t)
@@ -105,18 +119,19 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 		return 0, err
 	}
 	now := time.Now()
-	decision, memory := Decide(s, t.memory, now)
-	if memory.State != t.memory.State || decision.Reason != t.status.Reason || memory.Step != t.memory.Step {
-		r.Log.Info("decided", "workload", m.Ref.String(), "state", decision.State, "reason", decision.Reason, "step", memory.Step.String())
+	decision, next := decide(s, t.unit, now)
+	if decision.State != t.unit.State() || decision.Reason != t.status.Reason || next.Step() != t.unit.Step() {
+		r.Log.Info("decided", "workload", m.Ref.String(), "state", decision.State, "reason", decision.Reason, "step", next.Step().String())
 	}
 	if decision.Action == ScaleToZero {
-		if err := r.scaleToZero(ctx, m, decision.Annotations); err != nil {
+		if err := suspend.MarkAndStop(ctx, r.View, m.Workload, decision.Annotations); err != nil {
 			return 0, err
 		}
 		t.written = m.ResourceVersion
+		metrics.Sleeps.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
 		go r.Policies.WarnStranded(context.WithoutCancel(ctx), netpol.TargetOf(m), s.WakePorts(), r.Events)
 	}
-	t.memory = memory
+	t.unit = next
 	r.direct(&s, &decision)
 	switch decision.Action {
 	case Wake:
@@ -127,54 +142,29 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 		}
 	case NoAction:
 		// Not during a wake, when the write would only race the workload's own controller.
-		if m.OwnsReplicas && (decision.State != v1alpha1.Waking || m.Annotations[api.WokenAt] == "") {
-			err = r.View.DisownReplicas(ctx, m.Workload)
+		if decision.State != v1alpha1.Waking || m.Annotations[api.WokenAt] == "" {
+			err = suspend.Of(r.View, m.Workload).Release(ctx)
 		}
 	}
 	err = errors.Join(err, r.tendPods(ctx, &decision, now), r.explain(ctx, t, sleeper, &s, &decision, now))
 	if decision.State == v1alpha1.Unmanaged {
-		err = errors.Join(err, r.Hub.Release(ctx, m.Ref))
+		err = errors.Join(err, r.sidecars().Release(ctx, m.Ref))
 	}
 	return decision.Recheck, err
 }
 
 func (r *Reconciler) track(m *cluster.Managed, sleeper *v1alpha1.Sleeper) *tracked {
-	term := r.Election.Standing().Term
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	t := r.tracked[m.Ref]
-	if t == nil || t.term != term || t.uid != m.UID {
-		t = &tracked{term: term, uid: m.UID}
+	all := r.tracked.Get(r.Election)
+	t, known := all.Load(m.Ref)
+	if !known || t.uid != m.UID {
+		t = &tracked{uid: m.UID}
 		if sleeper != nil && ownedBy(sleeper, m.Workload) {
 			t.status = *sleeper.Status.DeepCopy()
-			t.memory = recall(&t.status)
+			t.unit = recall(&t.status)
 		}
-		r.tracked[m.Ref] = t
+		all.Store(m.Ref, t)
 	}
 	return t
-}
-
-func (r *Reconciler) scaleToZero(ctx context.Context, m *cluster.Managed, marks map[string]string) error {
-	if err := r.View.Annotate(ctx, m.Workload, marks); err != nil {
-		return err
-	}
-	// A Deployment's controller answers the annotation with a write of its own, which may come first. That
-	// changes nothing that the decision rested on, whereas every wake removes the mark.
-	for range 5 {
-		err := r.View.Scale(ctx, m.Workload, 0)
-		if err == nil {
-			metrics.Sleeps.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
-		}
-		if !apierrors.IsConflict(err) {
-			return err
-		}
-		live, liveErr := r.View.LiveWorkload(ctx, m.Ref)
-		if liveErr != nil || !StillDecided(m.Workload, live) {
-			return err
-		}
-		m.ResourceVersion = live.ResourceVersion
-	}
-	return errors.New("scale " + m.Ref.String() + " to 0: it keeps changing")
 }
 
 // tendPods makes a decision's writes to pods.
@@ -196,10 +186,10 @@ func (r *Reconciler) tendPods(ctx context.Context, d *Decision, now time.Time) e
 
 // direct passes a decision on to the sidecars, the publisher and the autoscaler.
 func (r *Reconciler) direct(s *Snapshot, d *Decision) {
-	r.Autoscaler.Track(s.Ref, autoscaled(s) && s.Replicas > 0)
+	r.Autoscaler.Track(s.Ref, autoscaled(s) && !s.Suspended())
 	r.Publisher.Demand(s.Ref, demandOf(s.Subject, d))
 	if d.State != v1alpha1.Unmanaged {
-		r.Hub.Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders, NobodyWaits: !d.Awaited})
+		r.sidecars().Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders, NobodyWaits: !d.Awaited})
 	}
 }
 
@@ -213,7 +203,7 @@ func demandOf(s *cluster.Subject, d *Decision) *endpoints.Demand {
 		demand.Need = endpoints.Activator
 	case d.State == v1alpha1.Waking || slices.ContainsFunc(s.Pods, cluster.NeedsBypass):
 		demand.Need = endpoints.UntilServed
-	case d.State == v1alpha1.Unmanaged && (s.Replicas > 0 || s.Idled()):
+	case d.State == v1alpha1.Unmanaged && !s.SwitchedOff():
 		return nil
 	case d.State == v1alpha1.Unmanaged:
 		return &demand
@@ -227,14 +217,14 @@ func demandOf(s *cluster.Subject, d *Decision) *endpoints.Demand {
 // explain writes the Sleeper and the Events.
 func (r *Reconciler) explain(ctx context.Context, t *tracked, sleeper *v1alpha1.Sleeper, s *Snapshot, d *Decision, now time.Time) error {
 	var peerPod *corev1.Pod
-	if peer := t.memory.Peer; peer != nil {
+	if peer := t.unit.Clock.Peer; peer != nil {
 		peerPod = r.View.PodByIP(ctx, peer.Addr)
 	}
-	status, events := statusOf(&t.status, s, &t.memory, d, report{
+	status, events := statusOf(&t.status, s, &t.unit, d, report{
 		Proxied:  slices.ContainsFunc(s.Services, func(service *corev1.Service) bool { return r.Publisher.Stands(ctx, service) }),
 		Load:     r.Autoscaler.Load(s.Ref),
-		NotOwned: r.Hub.NotOwned(s.Ref),
-		Activity: activityOf(t.status.LastActivity, s, &t.memory, peerPod, r.View.Namespace),
+		NotOwned: r.sidecars().NotOwned(s.Ref),
+		Activity: activityOf(t.status.LastActivity, s, &t.unit, peerPod, r.View.Namespace),
 	}, now)
 	t.status = status
 	err := r.writeSleeper(ctx, s.Workload, sleeper, &status)

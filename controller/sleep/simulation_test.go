@@ -1,45 +1,56 @@
 package sleep
 
 import (
-	"math/rand/v2"
+	"context"
+	"flag"
+	"fmt"
+	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 
-	"lull.dev/lull/api/settings"
-	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/clustertest"
 	"lull.dev/lull/controller/stats"
-	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/timing"
 )
 
-// The simulation runs the real Decide and wake.Next in a world of stale caches, reordered reports, cut-off
-// sidecars and crashes. Its one assumption is the product's: a proxy follows a slice within the routing grace.
-const proxyLag = grace - 2*tick
+// The simulation runs two replicas of the real controller under a fake clock, in a world of stale caches, reordered reports,
+// cut-off sidecars, crashes, outages of the API server, and proxies that freeze for any length of time. A seed fixes the dice, but
+// not the order in which goroutines throw them.
+//
+// Only the leader's node is proved before a scale-down. So the one loss that it excuses, besides what a crashed process held, is
+// through another node's proxy that is more than the routing grace behind.
+
+var histories = flag.Int("histories", 60, "how many histories the simulation plays")
 
 func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
-	const histories = 2000
 	var total tally
-	for seed := range uint64(histories) {
-		h := newHistory(seed, grace)
-		if h.play(); len(h.faults) > 0 {
-			t.Fatalf("seed %d: %v", seed, h.faults)
+	for seed := range uint64(*histories) {
+		h := simulate(t, seed, grace, (*history).play)
+		if len(h.faults) > 0 {
+			t.Fatalf("seed %d: %v\n%s", seed, h.faults, h.decisions)
 		}
-		total = tally{total.sleeps + h.sleeps, total.calledOff + h.calledOff, total.overtaken + h.overtaken, total.crashes + h.crashes, total.served + h.served}
+		total.add(h.tally)
 	}
-	t.Logf("%d histories: %+v", histories, total)
-	if min(total.sleeps, total.calledOff, total.crashes) < histories/2 || total.overtaken < 10 {
+	t.Logf("%d histories: %+v", *histories, total)
+	if min(total.sleeps, total.served, total.crashes, total.freezes) < *histories || min(total.calledOff, total.overtaken) < *histories/20 {
 		t.Errorf("the histories miss the edges: %+v", total)
 	}
 }
 
 func TestSimulationNoticesAMissingGrace(t *testing.T) {
-	for seed := range uint64(500) {
-		h := newHistory(seed, 0)
-		if h.play(); len(h.faults) > 0 {
+	for seed := range uint64(200) {
+		if h := simulate(t, seed, 0, (*history).play); len(h.faults) > 0 {
+			t.Log(h.faults[0])
 			return
 		}
 	}
@@ -48,241 +59,248 @@ func TestSimulationNoticesAMissingGrace(t *testing.T) {
 
 // tally shows that the histories reach what they are for. overtaken counts the wakes that came between
 // the two writes of a scale-down.
-type tally struct{ sleeps, calledOff, overtaken, crashes, served int }
+type tally struct{ sleeps, calledOff, overtaken, crashes, freezes, served, excused int }
+
+func (t *tally) add(o tally) {
+	*t = tally{t.sleeps + o.sleeps, t.calledOff + o.calledOff, t.overtaken + o.overtaken, t.crashes + o.crashes, t.freezes + o.freezes, t.served + o.served, t.excused + o.excused}
+}
 
 type history struct {
 	world
-	tally
-	grace    time.Duration
-	settings settings.Settings
-	services []*corev1.Service
+	t                         *testing.T
+	ctx                       context.Context
+	log                       logr.Logger
+	grace, cacheLag, sliceLag time.Duration
+	patches                   chan patch
 
-	leader struct {
-		backAt, dueAt, servedSince time.Time
-		workloads, others          cursor
-		memory                     Memory
-		status                     v1alpha1.SleeperStatus
-		samples                    map[string]stats.Observed
-		written                    string
-		// marked is set between the two writes of a scale-down, after which its memory applies.
-		marked *cluster.Workload
-		after  Memory
-	}
-	activator struct {
-		workloads, others cursor
-		held              []time.Time
-		covered           time.Time
-		// waking is the workload as the wake in progress knows it.
-		waking *cluster.Workload
-	}
+	// world.mu covers the rest.
+	tally
+	decisions   string
+	controllers []*controllerPod
+	// leader is nil until electAt.
+	leader              *replica
+	resign              context.CancelFunc
+	electAt, outageTill time.Time
+	// provedNode is that of the replica that last scaled down.
+	provedNode int
+	drained    bool
+	waiting    []*request
 }
 
-func newHistory(seed uint64, grace time.Duration) *history {
-	h := &history{grace: grace, services: []*corev1.Service{newService()}}
-	h.random, h.now = rand.New(rand.NewPCG(seed, 0)), epoch
-	h.live.workload = newWorkload(1 + h.random.Int32N(2))
-	h.live.workload.ResourceVersion = "1"
-	h.past = []stored{h.live}
-	h.settings, _ = settings.Resolve(nil, namespace.Annotations, nil)
-	h.leader.samples = map[string]stats.Observed{}
+type patch struct {
+	node          int
+	before, after *appsv1.Deployment
+}
+
+// simulate runs a script from the moment that the workload serves on every node.
+func simulate(t *testing.T, seed uint64, grace time.Duration, script func(*history)) (h *history) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer time.Sleep(time.Minute) // for calls that are under way
+		defer cancel()
+		h = &history{t: t, ctx: ctx, grace: grace, cacheLag: 3 * time.Second, sliceLag: time.Second, patches: make(chan patch, 100)}
+		h.log = funcr.New(func(_, line string) { h.with(func() { h.decisions += time.Now().Format("04:05.0 ") + line + "\n" }) }, funcr.Options{})
+		h.init(seed)
+		for node := range 2 {
+			pod := newPod(fmt.Sprint("lull-", node), true, time.Now())
+			pod.Namespace, pod.Labels = "lull-system", cluster.ComponentLabels
+			pod.Status.PodIPs = []corev1.PodIP{{IP: fmt.Sprint("10.244.0.", node+1)}}
+			h.api.Put(pod)
+			h.controllers = append(h.controllers, &controllerPod{Pod: pod, node: node, labels: map[uint16][]byte{}, backlog: map[uint16][]*request{}})
+		}
+		h.until(time.Minute, "every node to route to it", func() bool {
+			return !slices.ContainsFunc([]int{0, 1, 2}, func(node int) bool { _, found := h.route(node, entrances[0]); return !found })
+		})
+		script(h)
+	})
 	return h
 }
 
+func (h *history) controllerAt(addr netip.Addr) *controllerPod {
+	return h.controllers[slices.IndexFunc(h.controllers, func(pod *controllerPod) bool { return pod.Status.PodIPs[0].IP == addr.String() })]
+}
+
+// until steps until a condition, which is called under world.mu, holds.
+func (h *history) until(limit time.Duration, what string, done func() bool) {
+	for end, finished := time.Now().Add(limit), false; !finished; h.step() {
+		h.with(func() {
+			finished = done()
+			if !finished && time.Now().After(end) {
+				h.failf("it waited in vain for %s: %d requests wait, and there are %d replicas", what, len(h.waiting), *h.deployment().Spec.Replicas)
+				finished = true
+			}
+		})
+	}
+}
+
+func (h *history) run(d time.Duration) {
+	for end := time.Now().Add(d); time.Now().Before(end); {
+		h.step()
+	}
+}
+
+func (h *history) asleep() bool {
+	return *h.deployment().Spec.Replicas == 0 && len(h.pods)+len(h.waiting) == 0
+}
+
 func (h *history) play() {
-	for len(h.read(&h.proxy, proxyLag).ready()) == 0 {
-		h.step()
+	// A connection waits for its fence only for so long. That is safe in an outage only where the activator's cache
+	// keeps to the grace, as the proxies must.
+	outages := h.below(2) == 0
+	if !outages {
+		h.sliceLag = 3 * time.Second
 	}
-	for end := h.now.Add(90 * time.Second); h.now.Before(end); {
-		h.disturb()
-		h.step()
+	for end := time.Now().Add(90 * time.Second); time.Now().Before(end); h.step() {
+		h.with(func() { h.disturb(outages) })
 	}
-	for end := h.now.Add(2 * time.Minute); !h.live.workload.Asleep() || len(h.activator.held)+len(h.pods) > 0; h.step() {
-		if h.now.After(end) {
-			h.failf("it never settled: %d held, %d replicas, %+v", len(h.activator.held), h.live.workload.Replicas, h.leader.status)
-			return
-		}
-	}
-	h.request() // one more, to show that it can be woken
-	for end := h.now.Add(30 * time.Second); len(h.activator.held) > 0; h.step() {
-		if h.now.After(end) {
-			h.failf("it is stranded asleep")
-			return
-		}
-	}
+	h.until(time.Hour, "the proxies to thaw", func() bool {
+		return !slices.ContainsFunc(h.proxies[:], func(p proxy) bool { return p.syncAt.Sub(p.synced) > grace })
+	})
+	h.until(4*time.Minute, "it to settle", h.asleep)
+	h.with(h.request) // one more, to show that it can be woken
+	h.until(30*time.Second, "the last wake", func() bool { return len(h.waiting) == 0 })
 }
 
 func (h *history) step() {
-	h.advance(func(sample stats.Observed) {
-		if l := &h.leader; h.now.After(l.backAt) && sample.Seq > l.samples[sample.Pod].Seq {
-			l.samples[sample.Pod] = sample
+	time.Sleep(tick)
+	synctest.Wait()
+	for _, pod := range h.controllers {
+		if pod.process != nil {
+			pod.process.catchUp()
+		} else if !time.Now().Before(pod.restartAt) {
+			h.start(pod)
 		}
+	}
+	h.with(func() {
+		for len(h.patches) > 0 {
+			h.judge(<-h.patches)
+		}
+		h.advance(func(sample stats.Observed) {
+			if h.leader != nil {
+				h.leader.hear(sample)
+			}
+		})
+		for _, pod := range h.controllers {
+			if pod.process != nil {
+				pod.process.accept()
+			}
+		}
+		h.elect()
 	})
-	h.read(&h.proxy, proxyLag)
-	h.activate()
-	h.lead()
+}
+
+func (h *history) elect() {
+	if h.leader != nil {
+		drains := len(h.leader.ordered.Drain) > 0
+		if h.drained && !drains && *h.deployment().Spec.Replicas > 0 {
+			h.calledOff++
+		}
+		h.drained = drains
+		return
+	}
+	if candidate := h.controllers[h.below(2)].process; candidate != nil && !time.Now().Before(h.electAt) {
+		var term context.Context
+		term, h.resign = context.WithCancel(candidate.ctx)
+		h.leader = candidate
+		candidate.election.Lead(term)
+	}
+}
+
+func (h *history) depose() {
+	h.resign()
+	clear(h.leader.samples)
+	h.leader, h.drained = nil, false
+	h.electAt = time.Now().Add(h.upTo(timing.LeaseDuration))
+}
+
+// judge looks at each of Lull's writes to the workload.
+func (h *history) judge(p patch) {
+	marked := func(d *appsv1.Deployment) bool { return d.Annotations[api.IdledAt] != "" }
+	switch was, is := *p.before.Spec.Replicas, *p.after.Spec.Replicas; {
+	case was > 0 && is == 0:
+		h.sleeps++
+		h.provedNode = p.node
+		for _, pod := range h.pods {
+			if quiet := time.Since(pod.busyTill); quiet < idleAfter {
+				h.failf("it was put to sleep %s after the last request of pod %s", quiet, pod.Name)
+			}
+		}
+	case marked(p.before) && !marked(p.after) && len(h.pods) > 0 && h.pods[0].drainTill.After(time.Now()):
+		h.overtaken++
+	}
 }
 
 // disturb aims at the moments that matter: requests and crashes are likelier while the workload falls asleep.
-func (h *history) disturb() {
-	requests, crashes := 25*time.Second, 90*time.Second
-	switch l := &h.leader; {
-	case l.marked != nil:
-		requests, crashes = 3*tick, 5*tick
-	case l.memory.Step == AwaitingSamples:
-		requests = 3 * time.Second
-	case l.memory.Step != NotDrowsy:
-		requests, crashes = 15*time.Second, 30*time.Second
+func (h *history) disturb(outages bool) {
+	requests, crashes, freezes := 20*time.Second, 90*time.Second, 90*time.Second
+	deployment := h.deployment()
+	switch {
+	case deployment.Annotations[api.IdledAt] != "" && *deployment.Spec.Replicas > 0: // between two writes, of a sleep or a wake
+		requests, crashes = 2*tick, 10*tick
+	case *deployment.Spec.Replicas == 0:
+		requests = 4 * time.Second
+	case h.leader != nil && h.leader.ordered.Barrier != 0:
+		requests = 2 * time.Second
+	case h.drained:
+		requests, crashes, freezes = 15*time.Second, 30*time.Second, 30*time.Second
 	}
+	now := time.Now()
 	if h.every(requests) {
 		h.request()
 	}
-	if l := &h.leader; h.every(crashes) {
-		h.crashes++
-		l.backAt, l.memory, l.marked, l.written, l.servedSince = h.now.Add(time.Second+h.upTo(7*time.Second)), recall(&l.status), nil, "", time.Time{}
-		clear(l.samples)
+	if pod := h.controllers[h.below(2)]; h.every(crashes) && pod.process != nil {
+		h.crash(pod)
 	}
-	if a := &h.activator; a.waking != nil && h.every(10*tick) {
-		h.crashes++
-		a.waking, a.held, a.covered = nil, nil, time.Time{} // the one loss that is allowed
+	if h.every(freezes) {
+		h.freezes++
+		frozen := &h.proxies[h.below(len(h.proxies))]
+		for frozen.syncAt = now.Add(grace); h.below(8) > 0; { // any length can come up
+			frozen.syncAt = frozen.syncAt.Add(grace)
+		}
 	}
-	if h.every(2 * time.Minute) {
-		h.cutTill = h.now.Add(h.upTo(25 * time.Second))
+	if h.every(3*time.Minute) && h.leader != nil {
+		h.depose()
 	}
+	if h.every(3 * time.Minute) {
+		h.cutTill = now.Add(h.upTo(25 * time.Second))
+	}
+	if h.every(time.Minute) && outages {
+		h.outageTill = now.Add(h.upTo(5 * time.Second))
+	}
+	if h.every(10 * time.Second) {
+		_, _ = clustertest.Edit(h.api, web, "", func(*appsv1.Deployment) {}) // its controller writes the status
+	}
+}
+
+func (h *history) crash(pod *controllerPod) {
+	h.crashes++
+	if h.leader == pod.process {
+		h.depose()
+	}
+	pod.process.kill()
+	h.waiting = slices.DeleteFunc(h.waiting, func(c *request) bool { return c.holder == pod.process })
+	pod.process, pod.restartAt = nil, time.Now().Add(time.Second+h.upTo(7*time.Second))
 }
 
 func (h *history) request() {
-	routes := h.read(&h.proxy, proxyLag)
-	backends := routes.ready()
-	if routes.activator {
-		backends = append(backends, "activator")
-	}
-	if len(backends) == 0 {
-		h.failf("the Service had no backend")
-		return
-	}
-	switch backend := backends[h.random.IntN(len(backends))]; {
-	case backend == "activator":
-		h.activator.held = append(h.activator.held, h.now)
-	case h.serve(backend):
+	node, e := h.below(len(h.proxies)), entrances[h.below(len(entrances))]
+	backend, found := h.route(node, e)
+	switch {
+	case !found:
+		h.failf("Service %s had no backend for port %s on node %d", e.service, e.port, node)
+	case backend.Origin == backends.Activator:
+		pod, port, c := h.controllerAt(backend.AddrPort.Addr()), backend.AddrPort.Port(), &request{history: h, entrance: e}
+		if pod.labels[port] == nil {
+			h.failf("a request was routed to %s, where nothing listens", backend.AddrPort)
+			return
+		}
+		pod.backlog[port] = append(pod.backlog[port], c)
+		h.waiting = append(h.waiting, c)
+	case h.serve(e, backend.AddrPort):
 		h.served++
+	case node != h.provedNode && time.Since(h.proxies[node].synced) > grace:
+		h.excused++
 	default:
-		h.failf("a request was routed to %s, which had gone", backend)
-	}
-}
-
-// activate is the activator of a replica that does not lead. It makes one write a tick.
-func (h *history) activate() {
-	a := &h.activator
-	cached, ready := h.read(&a.workloads, 3*time.Second).workload, h.read(&a.others, 3*time.Second).ready()
-	if a.waking == nil && len(a.held) > 0 && (cached.Asleep() || !a.held[len(a.held)-1].Before(a.covered)) {
-		a.waking = cached
-	}
-	if a.waking != nil {
-		write, needed := wake.Next(h.managed(a.waking), h.now)
-		if needed {
-			a.waking = h.write(a.waking, func(w *cluster.Workload) { apply(w, write) })
-		}
-		switch {
-		case a.waking == nil:
-			a.waking = h.live.workload
-		case write.Replicas == 0:
-			a.waking, a.covered = nil, h.now.Add(wake.FenceCovers)
-		}
-	}
-	a.held = slices.DeleteFunc(a.held, func(arrived time.Time) bool {
-		if arrived.Before(a.covered) && len(ready) > 0 && h.serve(ready[h.random.IntN(len(ready))]) {
-			h.served++
-			return true
-		}
-		return false
-	})
-}
-
-func apply(w *cluster.Workload, write wake.Write) {
-	w.Replicas = max(w.Replicas, write.Replicas)
-	annotate(w, write.Annotations)
-}
-
-func (h *history) managed(w *cluster.Workload) *cluster.Managed {
-	return &cluster.Managed{Workload: w, Enabled: true, Settings: h.settings}
-}
-
-// lead does what Reconciler.step and the publisher do.
-func (h *history) lead() {
-	l := &h.leader
-	cached, others := h.read(&l.workloads, 3*time.Second).workload, h.read(&l.others, time.Second)
-	if h.now.Before(l.backAt) {
-		return
-	}
-	if l.marked != nil {
-		if h.every(3 * tick) {
-			h.scaleDown()
-		}
-		return
-	}
-	if order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, l.written); err == nil && order < 0 || h.now.Before(l.dueAt) {
-		return
-	}
-	s := Snapshot{
-		Subject:  &cluster.Subject{Managed: h.managed(cached), Pods: others.pods, Services: h.services},
-		Metering: metering, Samples: l.samples, Grace: h.grace, Nonce: h.random.Uint64() | 1,
-	}
-	if !others.activator {
-		s.Routing.Publishing = "the slice"
-	}
-	if len(others.ready()) > 0 {
-		s.Routing.Withdrawing = "the pods"
-	}
-	d, memory := Decide(s, l.memory, h.now) // it never hears of held connections, so the fence alone must do
-	l.dueAt = h.now.Add(h.upTo(min(d.Recheck, time.Second)))
-	switch d.Action {
-	case ScaleToZero:
-		l.marked, l.after = h.write(cached, func(w *cluster.Workload) { annotate(w, d.Annotations) }), memory
-		return
-	case Annotate:
-		if written := h.write(cached, func(w *cluster.Workload) { annotate(w, d.Annotations) }); written != nil {
-			l.written = written.ResourceVersion
-		}
-	case Wake:
-		if write, needed := wake.Next(h.managed(h.live.workload), h.now); needed {
-			h.write(h.live.workload, func(w *cluster.Workload) { apply(w, write) })
-		}
-	}
-	if l.memory.Step != NotDrowsy && d.State == v1alpha1.Awake {
-		h.calledOff++
-	}
-	l.memory, l.status.State, l.status.Message, l.status.Since = memory, d.State, d.Message, new(stamp(memory.Since))
-	h.direct(d.Orders)
-	h.publish(d.State, len(others.ready()) > 0)
-}
-
-func (h *history) scaleDown() {
-	l := &h.leader
-	marked := l.marked
-	if l.marked = nil; !StillDecided(marked, h.live.workload) {
-		h.overtaken++
-		return
-	}
-	for _, p := range h.pods {
-		if quiet := h.now.Sub(p.busyTill); quiet < idleAfter {
-			h.failf("it was put to sleep %s after the last request of pod %s", quiet, p.name)
-		}
-	}
-	h.sleeps++
-	l.written, l.memory = h.write(h.live.workload, func(w *cluster.Workload) { w.Replicas = 0 }).ResourceVersion, l.after
-	l.status.State, l.status.Since = v1alpha1.Asleep, new(stamp(h.now))
-}
-
-func (h *history) publish(state v1alpha1.State, served bool) {
-	const settle = 3 * time.Second
-	switch l := &h.leader; {
-	case state == v1alpha1.Drowsy || state == v1alpha1.Asleep || state == v1alpha1.Waking && !served:
-		h.live.activator, l.servedSince = true, time.Time{}
-	case !served:
-		l.servedSince = time.Time{}
-	case l.servedSince.IsZero():
-		l.servedSince = h.now
-	case h.now.Sub(l.servedSince) >= settle:
-		h.live.activator = false
+		h.failf("node %d routed a request to %s, which had gone", node, backend.Name)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/kinds"
@@ -102,13 +103,11 @@ func (r *Reconciler) forget(ctx context.Context, ref api.Ref, remaining *endpoin
 	if kind, managed := r.View.Kinds.Named(ref.Kind); managed && kind.Kind != ref.Kind {
 		return nil
 	}
-	r.mu.Lock()
-	delete(r.tracked, ref)
-	r.mu.Unlock()
+	r.tracked.Get(r.Election).Delete(ref)
 	r.Autoscaler.Track(ref, false)
 	r.Publisher.Demand(ref, remaining)
 	metrics.Forget(ref)
-	if err := r.Hub.Release(ctx, ref); err != nil {
+	if err := r.sidecars().Release(ctx, ref); err != nil {
 		return err
 	}
 	if sleeper := r.View.Sleeper(ctx, ref); sleeper != nil {
@@ -130,10 +129,8 @@ func Unmark(ctx context.Context, view *cluster.View, kube client.Writer, w *clus
 			return err
 		}
 	}
-	if w.OwnsReplicas {
-		if err := view.DisownReplicas(ctx, w); err != nil {
-			return err
-		}
+	if err := suspend.Of(view, w).Release(ctx); err != nil {
+		return err
 	}
 	if w.Kind != kinds.Deployment {
 		return nil

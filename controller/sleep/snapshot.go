@@ -1,25 +1,26 @@
 package sleep
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
-	"lull.dev/lull/internal/limits"
 	"lull.dev/lull/internal/obstacle"
 	"lull.dev/lull/internal/wire"
 )
 
 func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
-	memory := &t.memory
-	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.Hub.Samples(m.Ref), Held: r.Hub.Held(m.Ref)}
+	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.sidecars().Samples(m.Ref), Held: r.sidecars().Held(m.Ref)}
 	if s.Subject, err = r.View.Subject(ctx, m); err != nil {
 		return s, err
 	}
@@ -31,13 +32,13 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if s.Obstacle, err = r.obstacle(ctx, s.Subject, s.Metering); err != nil {
 		return s, err
 	}
-	if memory.State == v1alpha1.Asleep && m.Replicas > 0 {
+	if t.unit.State() == v1alpha1.Asleep && !m.Suspended() {
 		if s.Writer, err = r.View.ReplicasWriter(ctx, m.Workload); err != nil {
 			return s, err
 		}
 	}
-	if memory.Step != NotDrowsy {
-		s.Routing = r.routing(ctx, s.Subject, memory)
+	if drowsy, is := t.unit.Phase.(unit.Drowsy); is {
+		s.routes = r.routes(ctx, s.Subject, drowsy.AwaitsProof(r.Grace, time.Now()))
 	}
 	return s, nil
 }
@@ -68,54 +69,48 @@ func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[strin
 	return callers[:min(len(callers), most)]
 }
 
-// obstacle adds to Obstacle what other objects in the cluster have to say.
+// obstacle gives the first thing that rules out sleep, with what only the controller can tell.
 func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, metering wire.Metering) (Verdict, error) {
-	found := Obstacle(s)
-	if found.LeftAlone() || found.Reason == api.ReasonInvalidSetting {
-		return found, nil
-	}
-	if _, problem, err := r.View.Dependencies(ctx, s.Managed); err != nil || problem != "" {
-		return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %sdepends-on: %.800s", api.Prefix, problem), err
-	}
-	if len(metering.IgnoreFrom) > limits.IgnoredAddresses {
-		return verdict(api.ReasonInvalidSetting, "Staying awake until this is corrected: %signore-from: it stands for more than %d addresses; use CIDRs, or fewer namespaces",
-			api.Prefix, limits.IgnoredAddresses), nil
-	}
-	if found.Found() {
-		return found, nil
-	}
-	if called, err := obstacle.FromAPIServer(ctx, r.View, s); err != nil || called.Found() {
-		return Verdict(called), err
-	}
-	for _, service := range s.WakeServices() {
-		if missing := r.Publisher.MissingFamily(service); missing != "" {
-			return Verdict{api.ReasonUnsupported, missing}, nil
-		}
-	}
-	if err := r.Publisher.RoomFor(s.WakeServices()); err != nil {
-		return verdict(api.ReasonOverLimit, "Nothing could wake it: %s.", err), nil
-	}
-	if why, err := r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts()); err != nil || why != "" {
-		return Verdict{api.ReasonNetworkPolicy, why}, err
-	}
-	return Verdict{}, nil
+	found, err := obstacle.First(s, obstacle.Around{
+		Dependencies: func() (problem string, err error) {
+			_, problem, err = r.View.Dependencies(ctx, s.Managed)
+			return problem, err
+		},
+		IgnoredAddresses: len(metering.IgnoreFrom),
+		APIServer:        func() (obstacle.Verdict, error) { return obstacle.FromAPIServer(ctx, r.View, s) },
+		Activator:        func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
+		Policy: func() (string, error) {
+			return r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())
+		},
+	})
+	return Verdict(found), err
 }
 
-func (r *Reconciler) routing(ctx context.Context, s *cluster.Subject, memory *Memory) (routing Routing) {
-	services := s.WakeServices()
+func (r *Reconciler) activatorObstacle(services []*corev1.Service) obstacle.Verdict {
 	for _, service := range services {
-		routing.LoadBalanced = routing.LoadBalanced || service.Annotations[api.NEG] != ""
-		routing.Publishing = cmp.Or(routing.Publishing, r.Publisher.AwaitPublished(ctx, service, s.Ref))
-		routing.Withdrawing = cmp.Or(routing.Withdrawing, r.Publisher.AwaitWithdrawn(ctx, service, s.Pods))
-	}
-	if routing.Publishing != "" || routing.Withdrawing != "" || !memory.NeedsConfirming(r.Grace, time.Now()) {
-		routing.Confirming = "proxies to stop routing to the pods"
-		return routing
-	}
-	for _, service := range services {
-		if routing.Confirming = r.Publisher.AwaitRouted(ctx, service); routing.Confirming != "" {
-			break
+		if missing := r.Publisher.MissingFamily(service); missing != "" {
+			return obstacle.Verdict{Reason: api.ReasonUnsupported, Message: missing}
 		}
 	}
-	return routing
+	if err := r.Publisher.RoomFor(services); err != nil {
+		return obstacle.New(api.ReasonOverLimit, "Nothing could wake it: %s.", err)
+	}
+	return obstacle.Verdict{}
+}
+
+// routes reads the workload's routes. The proxy's take dials, so they are read only once nothing else is awaited.
+func (r *Reconciler) routes(ctx context.Context, s *cluster.Subject, awaitsProof bool) route.Progress {
+	services := s.WakeServices()
+	var routes []route.Route
+	for _, service := range services {
+		routes = append(routes, r.Publisher.Routes(ctx, service, s.Ref, s.Pods)...)
+	}
+	progress := route.ProgressOf(routes)
+	if progress.Publishing.Pending() || progress.Withdrawing.Pending() || !awaitsProof {
+		progress.Confirming = proxiesToFollow
+	}
+	for i := 0; i < len(services) && !progress.Confirming.Pending(); i++ {
+		progress.Confirming = route.ProgressOf(r.Publisher.Probe(ctx, services[i])).Confirming
+	}
+	return progress
 }

@@ -16,6 +16,8 @@ import (
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/unit"
+	"lull.dev/lull/internal/serviceport"
 )
 
 // activityLag is how far lastActivity may fall behind before it alone is worth a write.
@@ -32,37 +34,41 @@ type report struct {
 // stamp rounds to what the API stores, so that a status compares equal to its stored self.
 func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-// recall rebuilds what it can of an earlier leader's memory.
-func recall(status *v1alpha1.SleeperStatus) Memory {
-	m := Memory{State: status.State, Backoff: status.Backoff, SleptTemplate: status.TemplateHash}
-	if status.Reason == api.ReasonIdled || status.Reason == api.ReasonStopped { // its last pods may have been stopping
-		m.State = v1alpha1.Asleep
-	}
+// recall rebuilds what it can of an earlier leader's memory. A sleep that was under way begins anew.
+func recall(status *v1alpha1.SleeperStatus) unit.Unit {
+	u := unit.Unit{Backoff: status.Backoff, LastSleep: unit.Sleep{Template: status.TemplateHash}}
 	if status.Since != nil {
-		m.Since = status.Since.Time
+		u.Since = status.Since.Time
+	}
+	switch {
+	case status.Reason == api.ReasonIdled || status.Reason == api.ReasonStopped: // its last pods may have been stopping
+		u.Phase = unit.Asleep{}
+	case status.State == v1alpha1.Waking:
+		u.Phase = unit.Waking{Since: u.Since}
+	case status.State == v1alpha1.Awake:
+		u.Phase = unit.Awake{}
+	case status.State == v1alpha1.Unmanaged:
+		u.Phase = unit.Unmanaged{}
 	}
 	if status.LastActivity != nil {
-		m.SurelyActive = status.LastActivity.Time.Time
-	}
-	if status.State == v1alpha1.Waking {
-		m.WakingSince = m.Since
+		u.Clock.Note(status.LastActivity.Time.Time)
 	}
 	if status.Savings != nil && status.Savings.Current != nil {
-		m.SleptScale = status.Savings.Current.Replicas
+		u.LastSleep.Replicas = status.Savings.Current.Replicas
 	}
-	return m
+	return u
 }
 
 // statusOf gives the next status, and the Events that its changes call for.
-func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, m *Memory, d *Decision, r report, now time.Time) (v1alpha1.SleeperStatus, []Verdict) {
-	since := stamp(m.Since)
+func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Decision, r report, now time.Time) (v1alpha1.SleeperStatus, []Verdict) {
+	since := stamp(u.Since)
 	status := v1alpha1.SleeperStatus{
 		State: d.State, Reason: d.Reason, Message: d.Message, Since: &since, Mode: v1alpha1.Serve,
-		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: m.Backoff,
-		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, m, d, now), Conditions: slices.Clone(before.Conditions),
+		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: u.Backoff,
+		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, u, d, now), Conditions: slices.Clone(before.Conditions),
 	}
 	if d.State == v1alpha1.Asleep {
-		status.TemplateHash = m.SleptTemplate
+		status.TemplateHash = u.LastSleep.Template
 		if len(s.Pods) > 0 {
 			status.State = v1alpha1.Drowsy
 		}
@@ -181,7 +187,7 @@ func meterAdvice(s *Snapshot) Verdict {
 				"and keep it awake. Set %smeter: http and restart its pods.", service.Name, api.Prefix)
 		}
 		for _, port := range service.Spec.Ports {
-			if s.Settings.Meter == settings.HTTPMeter && cluster.IsTCP(port) && port.TargetPort.Type == intstr.Int && !s.IgnoresPort(port) {
+			if s.Settings.Meter == settings.HTTPMeter && serviceport.IsTCP(port) && port.TargetPort.Type == intstr.Int && !s.IgnoresPort(port) {
 				return verdict(api.ReasonMeterUnavailable, "Service %s has the numeric targetPort %d, which the http meter cannot take over, so the socket "+
 					"meter counts it. Give the container port a name, use that name as the targetPort, and restart the pods.", service.Name, port.TargetPort.IntVal)
 			}
@@ -190,7 +196,7 @@ func meterAdvice(s *Snapshot) Verdict {
 	return Verdict{}
 }
 
-func savingsOf(before *v1alpha1.Savings, s *Snapshot, m *Memory, d *Decision, now time.Time) *v1alpha1.Savings {
+func savingsOf(before *v1alpha1.Savings, s *Snapshot, u *unit.Unit, d *Decision, now time.Time) *v1alpha1.Savings {
 	dryRun := d.Reason == api.ReasonWouldIdle
 	saving := dryRun || d.State == v1alpha1.Asleep && len(s.Pods) == 0
 	savings := v1alpha1.Savings{Since: stamp(now)}
@@ -202,7 +208,7 @@ func savingsOf(before *v1alpha1.Savings, s *Snapshot, m *Memory, d *Decision, no
 		savings.Current = nil
 	}
 	if saving && savings.Current == nil {
-		replicas, requests := m.SleptScale, m.SleptRequests
+		replicas, requests := u.LastSleep.Replicas, u.LastSleep.Requests
 		if dryRun {
 			replicas = s.Replicas
 		}
@@ -236,20 +242,20 @@ func requestsOf(s *cluster.Subject, replicas int32) corev1.ResourceList {
 }
 
 // activityOf describes the last activity. peerPod is the pod at the peer's address, if there is one.
-func activityOf(before *v1alpha1.Activity, s *Snapshot, m *Memory, peerPod *corev1.Pod, lullNamespace string) *v1alpha1.Activity {
-	if m.LastActive.IsZero() {
+func activityOf(before *v1alpha1.Activity, s *Snapshot, u *unit.Unit, peerPod *corev1.Pod, lullNamespace string) *v1alpha1.Activity {
+	if u.Clock.LastActive().IsZero() {
 		return before
 	}
-	peer := m.Peer
+	peer := u.Clock.Peer
 	if peer == nil { // a new leader, or pods that nobody has called
 		activity := v1alpha1.Activity{}
 		if before != nil {
 			activity = *before
 		}
-		activity.Time = stamp(m.LastActive)
+		activity.Time = stamp(u.Clock.LastActive())
 		return &activity
 	}
-	activity := &v1alpha1.Activity{Time: stamp(m.LastActive), Peer: peer.Addr.String(), Port: int32(peer.Port)}
+	activity := &v1alpha1.Activity{Time: stamp(u.Clock.LastActive()), Peer: peer.Addr.String(), Port: int32(peer.Port)}
 	if peer.Every > 0 {
 		activity.Every = &metav1.Duration{Duration: max(peer.Every.Round(100*time.Millisecond), time.Millisecond)}
 	}
@@ -285,7 +291,7 @@ func isMetricsPort(s *Snapshot, number int32) bool {
 	declared := cluster.Ports(&s.Template.Spec)
 	for _, service := range s.Services {
 		for _, port := range service.Spec.Ports {
-			if target, _ := cluster.TargetPort(port, declared); target == number && cluster.IsScrapePort(port, declared) {
+			if target, _ := serviceport.Target(port, declared); target == number && serviceport.ForScrapes(port, declared) {
 				return true
 			}
 		}

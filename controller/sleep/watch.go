@@ -22,6 +22,7 @@ import (
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/fairqueue"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/internal/kinds"
@@ -29,20 +30,18 @@ import (
 
 // SetupWithManager starts the reconciler, and watches all that a Snapshot reads.
 func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
-	r.tracked = map[api.Ref]*tracked{}
 	c, err := controller.NewTyped("sleep", mgr, controller.TypedOptions[api.Ref]{
-		Reconciler: leader.Only(r.Election, r), MaxConcurrentReconciles: 8, RateLimiter: cluster.Backoff[api.Ref](), NewQueue: fairqueue.Workloads,
+		Reconciler: leader.Only(r.Election, r), MaxConcurrentReconciles: 8, RateLimiter: watches.Backoff[api.Ref](), NewQueue: fairqueue.Workloads,
 	})
 	if err != nil {
 		return err
 	}
-	r.Hub.OnChange(r.Enqueue)
+	r.sidecars().OnChange(r.Enqueue)
 	r.Autoscaler.OnChange(r.Enqueue)
 	informers := mgr.GetCache()
 	errs := []error{
 		c.Watch(&r.Trigger),
 		c.Watch(leader.OnElected(r.Election, r.everything)),
-		mgr.Add(r.Election.While(r.forgetAfterTerm)),
 		r.watchWorkloads(ctx, informers, kinds.Deployment),
 		r.watchWorkloads(ctx, informers, kinds.StatefulSet),
 		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref { return r.View.Candidates(pod) }),
@@ -70,7 +69,12 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 			})
 		}),
 		// The chart's ConfigMap says that Lull is leaving.
-		watch(ctx, r, informers, &corev1.ConfigMap{}, func(*corev1.ConfigMap) []api.Ref { return r.everything(ctx) }),
+		watches.OnChange(ctx, informers, &corev1.ConfigMap{}, func(old, current *corev1.ConfigMap) {
+			r.View.ObserveAnchor(old, current)
+			for _, ref := range r.everything(ctx) {
+				r.Enqueue(ref)
+			}
+		}),
 	}
 	for _, caller := range cluster.APICallers() {
 		errs = append(errs, watch(ctx, r, informers, caller.Object, func(object client.Object) (refs []api.Ref) {
@@ -104,7 +108,7 @@ func watch[T interface {
 	client.Object
 	comparable
 }](ctx context.Context, r *Reconciler, informers cache.Informers, kind T, concerns func(T) []api.Ref) error {
-	return cluster.OnChange(ctx, informers, kind, func(old, current T) {
+	return watches.OnChange(ctx, informers, kind, func(old, current T) {
 		var none T
 		for _, object := range []T{old, current} {
 			if object != none && r.Election.Standing().Leading() {
@@ -117,7 +121,7 @@ func watch[T interface {
 }
 
 func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informers, kind kinds.Kind) error {
-	return cluster.OnChange(ctx, informers, cluster.Object(kind), func(old, current client.Object) {
+	return watches.OnChange(ctx, informers, cluster.Object(kind), func(old, current client.Object) {
 		object := cmp.Or(current, old)
 		ref := api.Ref{Namespace: object.GetNamespace(), Kind: kind.Kind, Name: object.GetName()}
 		if current == nil { // followers wake workloads too, and so keep things of them
@@ -152,19 +156,8 @@ func (r *Reconciler) everything(ctx context.Context) []api.Ref {
 	return refs
 }
 
-// forgetAfterTerm frees what a former leader would otherwise keep for good.
-func (r *Reconciler) forgetAfterTerm(term context.Context) {
-	<-term.Done()
-	standing := r.Election.Standing()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	maps.DeleteFunc(r.tracked, func(_ api.Ref, t *tracked) bool { return !standing.Leading() || t.term != standing.Term })
-}
-
 func (r *Reconciler) managed() (refs []api.Ref) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for ref := range r.tracked {
+	for ref := range r.tracked.Get(r.Election).All {
 		refs = append(refs, ref)
 	}
 	return refs

@@ -2,44 +2,65 @@ package sleep
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
+	"net/netip"
+	"reflect"
 	"slices"
-	"strconv"
+	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/clustertest"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/wire"
 )
 
 const tick = 100 * time.Millisecond
 
-// world is the cluster around one workload, for the simulation: its API objects, pods, proxy and network.
-// Its app is the worst kind, which dies the moment that its pod is deleted.
-type world struct {
-	random *rand.Rand
-	now    time.Time
-	// past has the API's state at each tick. What it points to never changes.
-	past []stored
-	live stored
+var (
+	web = client.ObjectKey{Namespace: clustertest.Shop, Name: "web"}
+	// entrances are the ways to the workload: two ports of one Service, and another Service.
+	entrances = []entrance{{"web", "10.96.0.1", "http", 80}, {"web", "10.96.0.1", "admin", 81}, {"internal", "10.96.0.2", "http", 80}}
+	podPorts  = map[string]int32{"http": 8080, "admin": 9090}
+)
 
-	pods     []*process
-	started  int
-	replicas cursor // the ReplicaSet controller's view
-	proxy    cursor
+type entrance struct {
+	service, clusterIP, port string
+	number                   int32
+}
+
+// world is Kubernetes around one workload: its controllers, kubelets, sidecars and three nodes' proxies. Its app is the worst
+// kind, which dies the moment that its pod is deleted.
+type world struct {
+	api *clustertest.API
+	dice
+
+	mu      sync.Mutex // covers the rest
+	pods    []*process
+	started int
+	proxies [3]proxy
+	// The ReplicaSet's and the slices' controllers look again at these times.
+	replicasAt, slicesAt time.Time
 	// later is what is on its way. It arrives in order of time, and so not in the order of sending.
-	later   []arrival
+	later []arrival
+	// cutTill is when the sidecars can reach the controller again.
 	cutTill time.Time
+	orders  uint64
 	faults  []string
 }
 
-type stored struct {
-	workload  *cluster.Workload
-	pods      []*corev1.Pod
-	activator bool
+// proxy routes by the slices that it saw at its last sync.
+type proxy struct {
+	slices         []*discoveryv1.EndpointSlice
+	synced, syncAt time.Time
 }
 
 type arrival struct {
@@ -47,174 +68,226 @@ type arrival struct {
 	do func()
 }
 
-// cursor is a cache. It stalls and catches up at random, within a limit, and never goes back.
-type cursor struct {
-	at      int
-	stalled time.Time
-}
-
-func (w *world) read(c *cursor, limit time.Duration) stored {
-	if !w.now.Before(c.stalled) {
-		c.at, c.stalled = len(w.past)-1, w.now.Add(w.upTo(limit))
-	}
-	return w.past[c.at]
-}
-
-func (w *world) upTo(limit time.Duration) time.Duration {
-	return time.Duration(w.random.Int64N(int64(limit)))
-}
-
-// every is true about once in so long.
-func (w *world) every(d time.Duration) bool { return w.upTo(d) < tick }
-
-func (w *world) after(limit time.Duration, do func()) {
-	w.later = append(w.later, arrival{w.now.Add(w.upTo(limit)), do})
-}
-
-func (w *world) failf(format string, args ...any) {
-	w.faults = append(w.faults, fmt.Sprintf("at %s: ", w.now.Sub(epoch))+fmt.Sprintf(format, args...))
-}
-
-// write is a compare-and-swap. It returns nil for a conflict.
-func (w *world) write(read *cluster.Workload, change func(*cluster.Workload)) *cluster.Workload {
-	if read.ResourceVersion != w.live.workload.ResourceVersion {
-		return nil
-	}
-	next := *read
-	version, _ := strconv.Atoi(read.ResourceVersion)
-	next.ResourceVersion, next.Annotations = strconv.Itoa(version+1), maps.Clone(read.Annotations)
-	change(&next)
-	w.live.workload = &next
-	return &next
-}
-
 // process is a pod as it really is.
 type process struct {
-	name string
+	*corev1.Pod
 	// busyTill is the end of its last request.
 	listensAt, busyTill, drainTill, sampleAt, probeAt time.Time
-	barrier, seq, directives                          uint64
+	barrier, seq, orders                              uint64
 	ready                                             bool
 }
 
-func (w *world) process(name string) *process {
-	if i := slices.IndexFunc(w.pods, func(p *process) bool { return p.name == name }); i >= 0 {
-		return w.pods[i]
-	}
-	return nil
+type dice struct {
+	lock   sync.Mutex
+	random *rand.Rand
 }
 
-// advance moves on by one tick. report gets the samples that reach the leader.
+func (d *dice) below(n int) int {
+	d.lock.Lock()
+	defer d.lock.Unlock()
+	return d.random.IntN(n)
+}
+
+func (d *dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.below(int(limit))) }
+
+// every is true about once in so long.
+func (d *dice) every(period time.Duration) bool { return d.upTo(period) < tick }
+
+func (w *world) init(seed uint64) {
+	w.random = rand.New(rand.NewPCG(seed, 0))
+	deployment := clustertest.Deployment(web.Name, int32(1+w.below(2)), nil)
+	deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: "app", Ports: []corev1.ContainerPort{
+		{Name: "http", ContainerPort: podPorts["http"]}, {Name: "admin", ContainerPort: podPorts["admin"]},
+	}}}
+	w.api = clustertest.NewAPI(namespace.DeepCopy(), deployment)
+	for _, name := range []string{"web", "internal"} {
+		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: web.Namespace, Name: name}, Spec: corev1.ServiceSpec{Selector: deployment.Spec.Template.Labels}}
+		for _, e := range entrances {
+			if e.service == name {
+				service.Spec.ClusterIP = e.clusterIP
+				service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: e.port, Port: e.number, TargetPort: intstr.FromString(e.port)})
+			}
+		}
+		w.api.Put(service)
+	}
+}
+
+func (w *world) deployment() *appsv1.Deployment { return clustertest.All[*appsv1.Deployment](w.api)[0] }
+
+func (w *world) with(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+// The methods below need mu.
+
+func (w *world) after(limit time.Duration, do func()) {
+	w.later = append(w.later, arrival{time.Now().Add(w.upTo(limit)), do})
+}
+
+func (w *world) failf(format string, args ...any) {
+	w.faults = append(w.faults, time.Now().Format("at 04:05.0: ")+fmt.Sprintf(format, args...))
+}
+
+// advance moves on by one tick. report gets the samples that reach the controller.
 func (w *world) advance(report func(stats.Observed)) {
-	w.now = w.now.Add(tick)
+	now := time.Now()
 	waiting := w.later
 	w.later = nil
 	slices.SortStableFunc(waiting, func(a, b arrival) int { return a.at.Compare(b.at) })
 	for _, a := range waiting {
-		if a.at.After(w.now) {
+		if a.at.After(now) {
 			w.later = append(w.later, a)
 		} else {
 			a.do()
 		}
 	}
-	w.followReplicas()
+	if !now.Before(w.replicasAt) {
+		w.replicasAt = now.Add(w.upTo(700 * time.Millisecond))
+		w.followReplicas(now)
+	}
+	if !now.Before(w.slicesAt) {
+		w.slicesAt = now.Add(w.upTo(500 * time.Millisecond))
+		w.writeSlices()
+	}
 	for _, p := range w.pods {
-		w.probe(p)
-		w.sample(p, report)
+		w.probe(p, now)
+		w.sample(p, now, report)
 	}
-	if w.every(10 * time.Second) {
-		w.write(w.live.workload, func(*cluster.Workload) {}) // its controller writes the status
+	for i := range w.proxies {
+		if p := &w.proxies[i]; !now.Before(p.syncAt) {
+			*p = proxy{slices: clustertest.All[*discoveryv1.EndpointSlice](w.api), synced: now, syncAt: now.Add(w.upTo(grace - 2*tick))}
+		}
 	}
-	w.past = append(w.past, w.live)
 }
 
-func (w *world) followReplicas() {
-	wanted := int(w.read(&w.replicas, 700*time.Millisecond).workload.Replicas)
-	for len(w.pods) > wanted {
+func (w *world) followReplicas(now time.Time) {
+	deployment := w.deployment()
+	for len(w.pods) > int(*deployment.Spec.Replicas) {
 		p := w.pods[0]
-		if p.busyTill.After(w.now) {
-			w.failf("pod %s was deleted in the middle of a request", p.name)
+		if p.busyTill.After(now) {
+			w.failf("pod %s was deleted in the middle of a request", p.Name)
 		}
-		w.pods, w.live.pods = w.pods[1:], w.live.pods[1:]
+		w.pods = w.pods[1:]
+		w.api.Remove(p.Pod)
 	}
-	for len(w.pods) < wanted {
+	for len(w.pods) < int(*deployment.Spec.Replicas) {
 		w.started++
-		p := &process{name: fmt.Sprint("pod-", w.started), listensAt: w.now.Add(w.upTo(8 * time.Second)), busyTill: w.now}
-		w.pods, w.live.pods = append(w.pods, p), append(slices.Clip(w.live.pods), newPod(p.name, false, w.now))
+		pod := newPod(fmt.Sprint("pod-", w.started), false, now)
+		pod.Namespace, pod.Labels = web.Namespace, deployment.Spec.Template.Labels
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "web-1", Controller: new(true)}}
+		pod.Spec.Containers[0] = deployment.Spec.Template.Spec.Containers[0]
+		pod.Status.PodIPs = []corev1.PodIP{{IP: fmt.Sprint("10.244.1.", w.started)}}
+		w.api.Put(pod)
+		w.pods = append(w.pods, &process{Pod: pod, listensAt: now.Add(w.upTo(4 * time.Second)), busyTill: now})
+	}
+}
+
+func (w *world) writeSlices() {
+	stored := clustertest.All[*discoveryv1.EndpointSlice](w.api)
+	for _, service := range clustertest.All[*corev1.Service](w.api) {
+		slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
+			Namespace: web.Namespace, Name: service.Name + "-pods", Labels: map[string]string{discoveryv1.LabelServiceName: service.Name},
+		}}
+		for _, port := range service.Spec.Ports {
+			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: new(port.Name), Port: new(podPorts[port.Name])})
+		}
+		for _, pod := range clustertest.All[*corev1.Pod](w.api) {
+			if pod.Namespace == web.Namespace {
+				slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+					Addresses: []string{pod.Status.PodIPs[0].IP}, Conditions: discoveryv1.EndpointConditions{Ready: new(cluster.Ready(pod))},
+					TargetRef: &corev1.ObjectReference{Name: pod.Name, UID: pod.UID},
+				})
+			}
+		}
+		if !slices.ContainsFunc(stored, func(s *discoveryv1.EndpointSlice) bool {
+			return s.Name == slice.Name && reflect.DeepEqual(s.Endpoints, slice.Endpoints)
+		}) {
+			w.api.Put(slice)
+		}
 	}
 }
 
 // probe is the kubelet.
-func (w *world) probe(p *process) {
-	if w.now.Before(p.probeAt) {
+func (w *world) probe(p *process, now time.Time) {
+	if now.Before(p.probeAt) {
 		return
 	}
-	p.probeAt = w.now.Add(time.Second)
-	if ready := w.now.After(p.listensAt) && w.now.After(p.drainTill); ready != p.ready {
+	p.probeAt = now.Add(time.Second)
+	if ready := now.After(p.listensAt) && now.After(p.drainTill); ready != p.ready {
 		p.ready = ready
 		w.after(500*time.Millisecond, func() {
-			if i := slices.Index(w.pods, p); i >= 0 {
-				w.live.pods = slices.Clone(w.live.pods)
-				w.live.pods[i] = newPod(p.name, ready, w.now)
-			}
+			_, _ = clustertest.Edit(w.api, client.ObjectKeyFromObject(p), "", func(pod *corev1.Pod) { // it may be gone
+				pod.Status.Conditions = newPod("", ready, time.Now()).Status.Conditions
+			})
 		})
 	}
 }
 
 // sample is the sidecar.
-func (w *world) sample(p *process, report func(stats.Observed)) {
-	if w.now.Before(p.sampleAt) || w.now.Before(w.cutTill) {
+func (w *world) sample(p *process, now time.Time, report func(stats.Observed)) {
+	if now.Before(p.sampleAt) || now.Before(w.cutTill) {
 		return
 	}
 	p.seq++
-	p.sampleAt = w.now.Add(metering.Interval)
-	sample := stats.Observed{At: w.now, Sample: wire.Sample{
-		Pod: p.name, Seq: p.seq, Quiet: max(0, w.now.Sub(p.busyTill)), Barrier: p.barrier, Draining: w.now.Before(p.drainTill),
+	p.sampleAt = now.Add(metering.Interval)
+	sample := stats.Observed{At: now, Sample: wire.Sample{
+		Pod: p.Name, Seq: p.seq, Quiet: max(0, now.Sub(p.busyTill)), Barrier: p.barrier, Draining: now.Before(p.drainTill),
 	}}
 	w.after(1500*time.Millisecond, func() { report(sample) })
 }
 
 // direct sends orders down each pod's stream, which keeps their order.
 func (w *world) direct(orders wire.Orders) {
-	sent := uint64(len(w.past))
+	if time.Now().Before(w.cutTill) {
+		return
+	}
+	w.orders++
+	sent := w.orders
 	for _, p := range w.pods {
-		if w.now.Before(w.cutTill) {
-			return
-		}
 		w.after(400*time.Millisecond, func() {
-			if sent < p.directives {
+			if sent < p.orders {
 				return
 			}
-			p.directives, p.drainTill = sent, time.Time{}
-			if slices.Contains(orders.Drain, p.name) {
-				p.drainTill = w.now.Add(wire.DrainLimit)
+			p.orders, p.drainTill = sent, time.Time{}
+			if slices.Contains(orders.Drain, p.Name) {
+				p.drainTill = time.Now().Add(wire.DrainLimit)
 			}
 			if p.barrier != orders.Barrier {
-				p.barrier, p.sampleAt = orders.Barrier, w.now
+				p.barrier, p.sampleAt = orders.Barrier, time.Now()
 			}
 		})
 	}
 }
 
-func (s stored) ready() (names []string) {
-	for _, pod := range s.pods {
-		if cluster.Ready(pod) {
-			names = append(names, pod.Name)
-		}
+// route is where a node's proxy sends one connection.
+func (w *world) route(node int, e entrance) (backend backends.Backend, found bool) {
+	own := slices.DeleteFunc(slices.Clone(w.proxies[node].slices), func(s *discoveryv1.EndpointSlice) bool {
+		return s.Labels[discoveryv1.LabelServiceName] != e.service
+	})
+	ready := slices.DeleteFunc(backends.Of(own, e.port), func(b backends.Backend) bool { return !b.Ready })
+	if len(ready) == 0 {
+		return backend, false
 	}
-	return names
+	return ready[w.below(len(ready))], true
 }
 
 // serve starts a request at a pod, and reports whether the pod is there.
-func (w *world) serve(name string) bool {
-	p := w.process(name)
-	if p == nil {
+func (w *world) serve(e entrance, address netip.AddrPort) bool {
+	if int32(address.Port()) != podPorts[e.port] {
+		w.failf("a request for port %s arrived at %s", e.port, address)
+	}
+	i := slices.IndexFunc(w.pods, func(p *process) bool { return p.Status.PodIPs[0].IP == address.Addr().String() })
+	if i < 0 {
 		return false
 	}
 	takes := time.Duration(0)
-	if w.random.IntN(3) == 0 {
-		takes = w.upTo(15 * time.Second)
+	if w.below(3) == 0 {
+		takes = w.upTo(10 * time.Second)
 	}
-	p.busyTill = later(p.busyTill, w.now.Add(takes))
+	if end := time.Now().Add(takes); end.After(w.pods[i].busyTill) {
+		w.pods[i].busyTill = end
+	}
 	return true
 }

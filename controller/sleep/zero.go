@@ -12,47 +12,49 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/internal/kinds"
 	"lull.dev/lull/internal/obstacle"
 )
 
 // atZero decides for a workload that has no replicas.
 func (d *decider) atZero() Decision {
-	switch woken, _ := time.Parse(time.RFC3339, d.Fence); {
-	case !d.Idled() && d.State == v1alpha1.Asleep && !woken.After(d.Since):
+	woken, _ := time.Parse(time.RFC3339, d.Fence.Value)
+	switch {
+	case d.SwitchedOff() && d.was == v1alpha1.Asleep && !woken.After(d.Since):
 		// The annotations were replaced while it slept, as `kubectl rollout undo` does where the webhook is away.
-		return d.asleep(Annotate, d.marks(max(d.SleptScale, 1)))
-	case !d.Idled():
-		d.WakingSince = time.Time{}
-		return Decision{State: v1alpha1.Unmanaged, Verdict: d.Obstacle, Recheck: restingRecheck}
-	case d.State == v1alpha1.Unmanaged && d.marksAreStale():
-		return Decision{State: v1alpha1.Unmanaged, Verdict: Verdict(obstacle.ScaledToZero), Action: Annotate, Annotations: noMarks(), Recheck: restingRecheck}
+		return d.asleep(Annotate, d.marks(max(d.LastSleep.Replicas, 1)))
+	case d.SwitchedOff():
+		return d.leaveAlone(d.Obstacle)
+	case d.was == v1alpha1.Unmanaged && d.marksAreStale():
+		decision := d.leaveAlone(Verdict(obstacle.ScaledToZero))
+		decision.Action, decision.Annotations = Annotate, noMarks()
+		return decision
 	}
-	d.SleptScale = d.PreviousScale()
-	cause, attended := "", false
+	d.LastSleep.Replicas = d.PreviousScale()
 	switch hold := d.hold(); {
 	case d.stopped():
 		return d.asleep(NoAction, nil)
 	case hold.Found():
-		cause, attended = "it must be awake ("+string(hold.Reason)+"). "+hold.Message, hold.Reason == api.ReasonNeeded
+		return d.wake("it must be awake ("+string(hold.Reason)+"). "+hold.Message, hold.Reason == api.ReasonNeeded)
 	case d.Settings.DryRun:
-		cause = "dry-run is set"
+		return d.wake("dry-run is set", false)
 	case d.deployed() && d.Settings.WakeOnDeploy:
-		cause = newTemplate
+		return d.wake(newTemplate, false)
 	case d.Held > 0 && d.now.Sub(d.HeldSince) < heldPatience:
 		decision := d.asleep(NoAction, nil)
 		decision.Recheck = heldPatience
 		return decision
 	case d.Held > 0:
-		cause, attended = "a connection is waiting", true
-	case d.Fence != "":
-		cause, attended = "it was asked to, with "+api.WokenAt, true
-	default:
-		return d.asleep(NoAction, nil)
+		return d.wake("a connection is waiting", true)
+	case d.Fence.Value != "":
+		return d.wake("it was asked to, with "+api.WokenAt, true)
 	}
-	d.WakingSince = d.now
-	d.Unattended = !attended
-	decision := d.waking()
+	return d.asleep(NoAction, nil)
+}
+
+func (d *decider) wake(cause string, attended bool) Decision {
+	decision := d.waking(unit.Waking{Since: d.now, Unattended: !attended})
 	decision.Action, decision.WakeCause = Wake, cause
 	return decision
 }
@@ -60,7 +62,9 @@ func (d *decider) atZero() Decision {
 const newTemplate = "its pod template has changed"
 
 // deployed reports whether the pod template has changed since the workload was last seen asleep.
-func (d *decider) deployed() bool { return d.SleptTemplate != "" && d.SleptTemplate != d.TemplateHash }
+func (d *decider) deployed() bool {
+	return d.LastSleep.Template != "" && d.LastSleep.Template != d.TemplateHash
+}
 
 // marksAreStale reports whether the marks of a sleep are older than somebody else's zero, as after `kubectl rollout undo`.
 func (d *decider) marksAreStale() bool {
@@ -83,30 +87,35 @@ func (d *decider) stop() Decision {
 	why := cmp.Or(Verdict(obstacle.Volumes(d.Subject)), d.undone())
 	switch {
 	case d.Paused:
-		why = paused
+		why = Verdict(obstacle.Paused)
 	case d.Settings.DryRun:
 		why = verdict(api.ReasonWouldIdle, "It is marked %sstopped. Without dry-run it would go to 0 replicas.", api.Prefix)
 	case d.Idled():
 		why = verdict(api.ReasonStarting, "It was scaled up, though it is marked %sstopped.", api.Prefix)
 	}
 	if why.Found() {
-		return Decision{State: v1alpha1.Awake, Verdict: why, Recheck: restingRecheck}
+		d.Phase = unit.Awake{}
+		return Decision{Verdict: why, Recheck: restingRecheck}
 	}
-	d.SleptScale = d.Replicas
+	return d.scaleToZero()
+}
+
+func (d *decider) scaleToZero() Decision {
+	d.LastSleep.Replicas = d.Replicas
 	return d.asleep(ScaleToZero, d.marks(d.Replicas))
 }
 
 func (d *decider) asleep(action Action, annotations map[string]string) Decision {
-	d.WakingSince = time.Time{}
-	d.SleptTemplate = d.TemplateHash
+	d.Phase = unit.Asleep{}
+	d.LastSleep.Template = d.TemplateHash
 	if len(d.Pods) > 0 {
-		d.SleptRequests = requestsOf(d.Subject, d.SleptScale)
+		d.LastSleep.Requests = requestsOf(d.Subject, d.LastSleep.Replicas)
 	}
 	if slices.ContainsFunc(d.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }) {
-		d.SleptAt = d.now // a StatefulSet's pods go one by one, each after a scale-down that is news to it
+		d.LastSleep.At = d.now // a StatefulSet's pods go one by one, each after a scale-down that is news to it
 	}
-	decision := Decision{State: v1alpha1.Asleep, Action: action, Annotations: annotations, Recheck: restingRecheck}
-	if d.Replicas == 0 {
+	decision := Decision{Action: action, Annotations: annotations, Recheck: restingRecheck}
+	if d.Suspended() {
 		decision.Delete = nextToDelete(d.Subject)
 	}
 	if d.stopped() {
@@ -124,7 +133,7 @@ func (d *decider) asleep(action Action, annotations map[string]string) Decision 
 	if len(d.Settings.AwakeDuring) > 0 {
 		by = append(by, "the start of its awake-during hours")
 	}
-	decision.Verdict = verdict(api.ReasonIdled, "Scaled from %d to 0. It wakes on %.800s.", d.SleptScale, strings.Join(by, ", or "))
+	decision.Verdict = verdict(api.ReasonIdled, "Scaled from %d to 0. It wakes on %.800s.", d.LastSleep.Replicas, strings.Join(by, ", or "))
 	return decision
 }
 

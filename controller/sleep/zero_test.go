@@ -42,7 +42,7 @@ func TestANewTemplateWakesItOnce(t *testing.T) {
 		s.workload.TemplateHash = "first"
 		s.set("wake-on-deploy", setting)
 		s.sleep()
-		s.memory = recall(&s.status) // a new leader
+		s.unit = recall(&s.status) // a new leader
 		s.workload.TemplateHash = "second"
 		if s.step(); s.workload.Replicas > 0 != wakes || wakes && s.decision.Awaited {
 			t.Errorf("with wake-on-deploy %s it has %d replicas: %+v", setting, s.workload.Replicas, s.decision)

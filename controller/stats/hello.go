@@ -18,6 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"golang.org/x/time/rate"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/wire"
@@ -106,44 +108,51 @@ func (h *Hub) greet(ctx context.Context, conn *wire.Conn, from netip.Addr) (serv
 		return h.greetReplica(conn, hello)
 	}
 
-	errand, cancel := context.WithTimeout(ctx, helloTimeout)
+	bounded, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
-	ref, pod, err := h.authenticate(errand, hello)
+	ref, pod, err := h.auth.authenticate(bounded, hello)
 	if err != nil {
 		return nil, err
 	}
 	s := newStream(conn, ref, pod, hello, from)
 	conn.ReadLimit = wire.MaxReportFrame
-	key := h.workloadKey(ref)
-	welcome := wire.Welcome{Key: key, Ticket: &wire.Ticket{Workload: ref, Proof: h.ticketProof(ref, s.uid)}}
+	key := h.keys.workloadKey(ref)
+	welcome := wire.Welcome{Key: key, Ticket: &wire.Ticket{Workload: ref, Proof: h.keys.ticketProof(ref, s.uid)}}
 	if err := conn.Accept(hello, welcome, key, helloTimeout); err != nil {
 		return nil, err
 	}
-	if err := h.attach(errand, s); err != nil {
+	if err := h.attach(bounded, s); err != nil {
 		return nil, err
 	}
 	return func() { h.serveStream(ctx, s) }, nil
 }
 
+// authenticator finds out which pod has said hello.
+type authenticator struct {
+	*Options
+	keys    *keyring
+	reviews *rate.Limiter
+}
+
 // authenticate believes a ticket for as long as its pod exists, so sidecars can return while the API server
 // is away. Without one it believes the token alone, and nothing that the hello says of itself. It
 // refuses a pod whose workload is not managed.
-func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *corev1.Pod, error) {
-	if t := hello.Ticket; t != nil && hmac.Equal(t.Proof, h.ticketProof(t.Workload, hello.UID)) {
-		pods, _ := h.Directory.PodsOf(ctx, t.Workload) // on an error the token decides
+func (a *authenticator) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *corev1.Pod, error) {
+	if t := hello.Ticket; t != nil && hmac.Equal(t.Proof, a.keys.ticketProof(t.Workload, hello.UID)) {
+		pods, _ := a.Directory.PodsOf(ctx, t.Workload) // on an error the token decides
 		if pod := podByUID(pods, hello.UID); pod != nil {
-			return t.Workload, pod, h.checkManaged(ctx, t.Workload)
+			return t.Workload, pod, a.checkManaged(ctx, t.Workload)
 		}
 	}
 	if hello.Token == "" {
 		return api.Ref{}, nil, errToken
 	}
-	if !h.reviews.Allow() {
+	if !a.reviews.Allow() {
 		return api.Ref{}, nil, errBusy
 	}
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: hello.Token, Audiences: []string{api.TokenAudience}}}
-	if err := h.Client.Create(ctx, review); err != nil {
-		h.Log.Debug("cannot review a token", zap.Error(err))
+	if err := a.Client.Create(ctx, review); err != nil {
+		a.Log.Debug("cannot review a token", zap.Error(err))
 		return api.Ref{}, nil, fmt.Errorf("%w: the API server did not review the token", errBusy)
 	}
 	status := review.Status
@@ -153,9 +162,9 @@ func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *cor
 	if !status.Authenticated || !slices.Contains(status.Audiences, api.TokenAudience) || !isAccount || len(names) != 1 || len(uids) != 1 {
 		return api.Ref{}, nil, errToken
 	}
-	ref, pod, err := h.Directory.Identify(ctx, namespace, names[0], uids[0])
+	ref, pod, err := a.Directory.Identify(ctx, namespace, names[0], uids[0])
 	if err == nil {
-		err = h.checkManaged(ctx, ref)
+		err = a.checkManaged(ctx, ref)
 	}
 	if errors.Is(err, errUnmanaged) {
 		err = errWastedReview
@@ -164,8 +173,8 @@ func (h *Hub) authenticate(ctx context.Context, hello wire.Hello) (api.Ref, *cor
 }
 
 // checkManaged returns errUnmanaged for a workload that is gone or has left.
-func (h *Hub) checkManaged(ctx context.Context, ref api.Ref) error {
-	m, err := h.Directory.Managed(ctx, ref)
+func (o *Options) checkManaged(ctx context.Context, ref api.Ref) error {
+	m, err := o.Directory.Managed(ctx, ref)
 	if client.IgnoreNotFound(err) != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -23,6 +22,8 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/early"
+	"lull.dev/lull/controller/internal/held"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/wire"
@@ -73,25 +74,28 @@ type EarlyPod struct {
 	Addrs []netip.Addr
 }
 
-// Hub holds what the sidecars have reported. Its methods are safe for concurrent use.
+// Hub holds what the sidecars have reported, and joins the parts that serve them. Its methods are safe for concurrent use.
 type Hub struct {
 	Options
-	master  atomic.Pointer[[]byte] // nil until the Secret has been read
-	serving atomic.Pointer[time.Time]
-	gate    gate
-	reviews *rate.Limiter
-	// repairs has the workloads whose stats Service may be out of step.
-	repairs workqueue.TypedRateLimitingInterface[api.Ref]
-	// rekey asks for the Secret to be read again, and share for presence to be passed on.
-	rekey, share chan struct{}
+	keys     keyring
+	gate     gate
+	auth     authenticator
+	leases   leaseKeeper
+	services serviceKeeper
+	// held has this replica's counts under nil.
+	held              held.Counts[*peer]
+	early             early.Pods
+	onChange, onEarly listeners
+	serving           atomic.Pointer[time.Time]
+	// share asks for presence to be passed on.
+	share chan struct{}
 
 	mu        sync.Mutex // covers the rest, and every workload, stream and peer
 	workloads map[api.Ref]*workload
 	unshared  map[api.Ref]struct{}
 	// A replica has an uplink while it follows, and downlinks while it leads.
-	uplink            *peer
-	downlinks         map[*peer]struct{}
-	onChange, onEarly []func(api.Ref)
+	uplink    *peer
+	downlinks map[*peer]struct{}
 }
 
 // New returns a Hub that does nothing until it is run.
@@ -99,14 +103,18 @@ func New(options Options) *Hub {
 	if options.Dial == nil {
 		options.Dial = holder.DialTCP
 	}
-	return &Hub{
-		Options: options,
-		reviews: rate.NewLimiter(reviewRate, reviewBurst),
-		repairs: workqueue.NewTypedRateLimitingQueue(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[api.Ref](50*time.Millisecond, time.Minute)),
-		rekey: make(chan struct{}, 1), share: make(chan struct{}, 1),
+	h := &Hub{
+		Options: options, share: make(chan struct{}, 1),
 		workloads: map[api.Ref]*workload{}, unshared: map[api.Ref]struct{}{}, downlinks: map[*peer]struct{}{},
 	}
+	h.keys = keyring{Options: &h.Options, reload: make(chan struct{}, 1), changed: h.hangUp}
+	h.auth = authenticator{Options: &h.Options, keys: &h.keys, reviews: rate.NewLimiter(reviewRate, reviewBurst)}
+	h.leases = leaseKeeper{Options: &h.Options, attached: h.attached, serving: &h.serving}
+	h.services = serviceKeeper{
+		Options: &h.Options, forget: h.forget, changed: h.onChange.notify,
+		repairs: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[api.Ref](50*time.Millisecond, time.Minute)),
+	}
+	return h
 }
 
 // Samples returns each pod's latest sample, by UID. Only the leader hears from all. A sample stays for a
@@ -120,7 +128,7 @@ func (h *Hub) Samples(ref api.Ref) map[string]Observed {
 	}
 	samples := make(map[string]Observed, len(w.samples))
 	for uid, r := range w.samples {
-		samples[uid] = r.Observed
+		samples[uid] = *r
 	}
 	return samples
 }
@@ -139,11 +147,7 @@ func (h *Hub) direct(ref api.Ref, directive wire.Directive, issued time.Time) {
 			return news
 		}
 		w.directive, w.directedAt = &directive, issued
-		for _, uid := range directive.Orders.Drain {
-			if r := w.samples[uid]; r != nil && r.addrs != nil {
-				r.addrs, news.early = nil, true
-			}
-		}
+		news.early = h.early.Remove(ref, func(pod early.Pod) bool { return slices.Contains(directive.Orders.Drain, pod.UID) })
 		for _, s := range w.streams {
 			s.conn.Post(wire.Message{Directive: &directive})
 		}
@@ -156,72 +160,60 @@ func (h *Hub) direct(ref api.Ref, directive wire.Directive, issued time.Time) {
 
 // SetHeld records how many connections this replica holds for the workload. It does not block.
 func (h *Hub) SetHeld(ref api.Ref, n int) {
-	h.update(ref, func(w *workload) news {
-		if w.held == n {
-			return news{}
-		}
-		w.held = n
-		h.shareSoon(ref)
-		return news{change: true}
-	})
+	if h.held.Set(ref, nil, n) {
+		h.update(ref, func(*workload) news {
+			h.shareSoon(ref)
+			return news{change: true}
+		})
+	}
 }
 
 // Held sums the workload's held connections over the replicas, on the leader.
 func (h *Hub) Held(ref api.Ref) int {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	w := h.workloads[ref]
-	if w == nil {
-		return 0
-	}
-	held := w.held
-	for _, presence := range w.elsewhere {
-		held += presence.Held
-	}
-	return held
+	_, total := h.held.Of(ref, nil)
+	return total
 }
 
 // EarlyReady lists the workload's pods that can take connections, whatever their status says, by UID.
-func (h *Hub) EarlyReady(ref api.Ref) []EarlyPod {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	w := h.workloads[ref]
-	if w == nil {
-		return nil
-	}
-	var pods []EarlyPod
-	for _, uid := range slices.Sorted(maps.Keys(w.samples)) {
-		if r := w.samples[uid]; r.addrs != nil && time.Since(r.At) < earlyFor {
-			pods = append(pods, EarlyPod{UID: uid, Addrs: r.addrs})
-		}
+func (h *Hub) EarlyReady(ref api.Ref) (pods []EarlyPod) {
+	for _, pod := range h.early.Of(ref, time.Now()) {
+		pods = append(pods, EarlyPod{UID: pod.UID, Addrs: pod.Addrs})
 	}
 	return pods
 }
 
 // NotOwned says which foreign object has the name of the workload's stats Service, or is empty.
 func (h *Hub) NotOwned(ref api.Ref) string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if w := h.workloads[ref]; w != nil {
-		return w.notOwned
-	}
-	return ""
+	stranger, _ := h.services.strangers.Get(h.Election).Load(ref)
+	return stranger
 }
 
 // OnChange adds a function to call when a pod is first heard from, or again after a gap; when its Barrier,
 // Draining or Fault changes; for each sample while it drains; and when Held or NotOwned changes. The function
 // must not block.
-func (h *Hub) OnChange(notify func(api.Ref)) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.onChange = append(h.onChange, notify)
-}
+func (h *Hub) OnChange(notify func(api.Ref)) { h.onChange.add(notify) }
 
 // OnEarlyReady adds a function to call when EarlyReady changes. The function must not block.
-func (h *Hub) OnEarlyReady(notify func(api.Ref)) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.onEarly = append(h.onEarly, notify)
+func (h *Hub) OnEarlyReady(notify func(api.Ref)) { h.onEarly.add(notify) }
+
+type listeners struct {
+	mu  sync.Mutex
+	all []func(api.Ref)
+}
+
+func (l *listeners) add(notify func(api.Ref)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = append(l.all, notify)
+}
+
+func (l *listeners) notify(ref api.Ref) {
+	l.mu.Lock()
+	all := l.all
+	l.mu.Unlock()
+	for _, notify := range all {
+		notify(ref)
+	}
 }
 
 // news says which listeners to tell.
@@ -237,16 +229,12 @@ func (h *Hub) update(ref api.Ref, change func(*workload) news) {
 		h.workloads[ref] = w
 	}
 	news := change(w)
-	var listeners []func(api.Ref)
+	h.mu.Unlock()
 	if news.change {
-		listeners = append(listeners, h.onChange...)
+		h.onChange.notify(ref)
 	}
 	if news.early {
-		listeners = append(listeners, h.onEarly...)
-	}
-	h.mu.Unlock()
-	for _, notify := range listeners {
-		notify(ref)
+		h.onEarly.notify(ref)
 	}
 }
 

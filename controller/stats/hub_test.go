@@ -24,7 +24,7 @@ import (
 func (h *Hub) size() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	n := len(h.workloads) + len(h.unshared)
+	n := len(h.workloads) + len(h.unshared) + len(h.early.Workloads()) + len(h.held.In(nil))
 	for _, w := range h.workloads {
 		n += len(w.samples) + len(w.streams) + len(w.elsewhere)
 	}
@@ -77,7 +77,7 @@ func TestEarlyReadinessReachesEveryReplicaAtOnce(t *testing.T) {
 
 		r.kill(s)
 		r.deletePod(s)
-		r.pass(cacheLag + sweepEvery)
+		r.pass(cacheLag + checkEvery)
 		r.wantEarly("deleted")
 	})
 }
@@ -289,7 +289,7 @@ func TestEachPodHasOneRecordWhateverTheOrder(t *testing.T) {
 			pod, n := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "pod"), rapid.IntRange(1, 20).Draw(t, "nth")
 			// The sidecar restarts after every seventh sample.
 			sample := wire.Sample{Pod: pod, Boot: uint64(100 - n/7), Seq: uint64(n % 7), Connections: n}
-			w.store(&record{Observed: Observed{sample, start.Add(time.Duration(n) * time.Second)}}, start.Add(time.Minute))
+			w.store(&Observed{sample, start.Add(time.Duration(n) * time.Second)}, start.Add(time.Minute))
 			newest[pod] = max(newest[pod], n)
 			if len(w.samples) != len(newest) || w.samples[pod].Connections != newest[pod] {
 				t.Fatalf("pod %s has sample %d, want %d", pod, w.samples[pod].Connections, newest[pod])

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -26,29 +27,40 @@ const (
 	keySize  = 32
 	// The controller may read its Secrets only by name, so it polls.
 	keyPoll = 10 * time.Second
-	// apiTimeout bounds each errand to the API server, so that sidecars get an answer while it is away.
+	// apiTimeout bounds each call to the API server, so that sidecars get an answer while it is away.
 	apiTimeout = 5 * time.Second
 )
 
-func (h *Hub) workloadKey(ref api.Ref) []byte {
-	return wire.Derive(*h.master.Load(), "workload", ref.Namespace, ref.Kind, ref.Name)
+// keyring derives every key from the Secret's.
+type keyring struct {
+	*Options
+	// master is nil until the Secret has been read.
+	master atomic.Pointer[[]byte]
+	// reload asks for the Secret to be read again.
+	reload chan struct{}
+	// changed is called when the Secret has another key.
+	changed func()
 }
 
-func (h *Hub) ticketProof(ref api.Ref, podUID string) []byte {
-	return wire.Derive(*h.master.Load(), "ticket", ref.Namespace, ref.Kind, ref.Name, podUID)
+func (k *keyring) workloadKey(ref api.Ref) []byte {
+	return wire.Derive(*k.master.Load(), "workload", ref.Namespace, ref.Kind, ref.Name)
 }
 
-func (h *Hub) replicaKey() []byte { return wire.Derive(*h.master.Load(), "replica") }
+func (k *keyring) ticketProof(ref api.Ref, podUID string) []byte {
+	return wire.Derive(*k.master.Load(), "ticket", ref.Namespace, ref.Kind, ref.Name, podUID)
+}
+
+func (k *keyring) replicaKey() []byte { return wire.Derive(*k.master.Load(), "replica") }
 
 // keepKey follows the Secret until ctx ends, and calls loaded after each success.
-func (h *Hub) keepKey(ctx context.Context, loaded func()) {
+func (k *keyring) keepKey(ctx context.Context, loaded func()) {
 	retry, failing := holder.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}, false
 	for ctx.Err() == nil {
-		err := h.loadKey(ctx)
+		err := k.loadKey(ctx)
 		if err != nil {
 			if !failing && ctx.Err() == nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) {
 				failing = true
-				h.Log.Warn("cannot read the stats key; retrying", zap.Error(err))
+				k.Log.Warn("cannot read the stats key; retrying", zap.Error(err))
 			}
 			holder.Sleep(ctx, retry.Next())
 			continue
@@ -59,7 +71,7 @@ func (h *Hub) keepKey(ctx context.Context, loaded func()) {
 		holder.Sleep(ctx, time.Second) // however often it is asked for
 		select {
 		case <-ctx.Done():
-		case <-h.rekey:
+		case <-k.reload:
 		case <-time.After(keyPoll):
 		}
 	}
@@ -67,17 +79,17 @@ func (h *Hub) keepKey(ctx context.Context, loaded func()) {
 
 // loadKey adopts the Secret's key. A Secret that was deleted or emptied gets back the key in use, so that
 // no sidecar notices.
-func (h *Hub) loadKey(ctx context.Context) error {
+func (k *keyring) loadKey(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	var secret corev1.Secret
-	err := h.Live.Get(ctx, client.ObjectKey{Namespace: h.Namespace, Name: KeySecret}, &secret)
+	err := k.Live.Get(ctx, client.ObjectKey{Namespace: k.Namespace, Name: KeySecret}, &secret)
 	if client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("read Secret %s/%s: %w", h.Namespace, KeySecret, err)
+		return fmt.Errorf("read Secret %s/%s: %w", k.Namespace, KeySecret, err)
 	}
 	key := secret.Data[keyField]
 	if len(key) < keySize {
-		if inUse := h.master.Load(); inUse != nil {
+		if inUse := k.master.Load(); inUse != nil {
 			key = *inUse
 		} else {
 			key = make([]byte, keySize)
@@ -85,28 +97,17 @@ func (h *Hub) loadKey(ctx context.Context) error {
 		}
 		secret.Data = map[string][]byte{keyField: key}
 		if err == nil {
-			err = h.Client.Update(ctx, &secret)
+			err = k.Client.Update(ctx, &secret)
 		} else {
-			secret.ObjectMeta = metav1.ObjectMeta{Namespace: h.Namespace, Name: KeySecret, OwnerReferences: h.owners()}
-			err = h.Client.Create(ctx, &secret)
+			secret.ObjectMeta = metav1.ObjectMeta{Namespace: k.Namespace, Name: KeySecret, OwnerReferences: k.owners()}
+			err = k.Client.Create(ctx, &secret)
 		}
 		if err != nil {
-			return fmt.Errorf("write Secret %s/%s: %w", h.Namespace, KeySecret, err)
+			return fmt.Errorf("write Secret %s/%s: %w", k.Namespace, KeySecret, err)
 		}
 	}
-	if old := h.master.Swap(&key); old != nil && !bytes.Equal(*old, key) {
-		h.hangUp()
+	if old := k.master.Swap(&key); old != nil && !bytes.Equal(*old, key) {
+		k.changed()
 	}
 	return nil
-}
-
-// hangUp makes every sidecar say hello again. A holder with the old key could take no follower with the new.
-func (h *Hub) hangUp() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, w := range h.workloads {
-		for _, s := range w.streams {
-			s.conn.Close()
-		}
-	}
 }

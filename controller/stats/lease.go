@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -14,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"golang.org/x/time/rate"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/holder"
@@ -33,6 +36,14 @@ const (
 	swapAttempts   = 4
 )
 
+// leaseKeeper writes each workload's Lease, on its sidecars' behalf.
+type leaseKeeper struct {
+	*Options
+	attached func(ref api.Ref, pod string) bool
+	// serving is when this replica began to take sidecars.
+	serving *atomic.Pointer[time.Time]
+}
+
 func holderOf(lease *coordinationv1.Lease) string {
 	if lease == nil {
 		return ""
@@ -41,9 +52,9 @@ func holderOf(lease *coordinationv1.Lease) string {
 }
 
 // readLease returns nil for a Lease that does not exist.
-func (h *Hub) readLease(ctx context.Context, from client.Reader, name string) (*coordinationv1.Lease, error) {
+func (o *Options) readLease(ctx context.Context, from client.Reader, name string) (*coordinationv1.Lease, error) {
 	var lease coordinationv1.Lease
-	if err := from.Get(ctx, client.ObjectKey{Namespace: h.Namespace, Name: name}, &lease); err != nil {
+	if err := from.Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: name}, &lease); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return &lease, nil
@@ -61,22 +72,19 @@ const (
 	alive
 )
 
-func (h *Hub) judge(ctx context.Context, s *stream, identity string) tenure {
+func (l *leaseKeeper) judge(ctx context.Context, s *stream, identity string) tenure {
 	id, err := holder.Parse(identity)
 	if err != nil {
 		return vacant
 	}
 	if id.Pod == s.pod { // perhaps an earlier pod of this name
-		if slices.Contains(h.addrsOf(ctx, s), id.Addr) {
+		if slices.Contains(l.addrsOf(ctx, s), id.Addr) {
 			return yours
 		}
 		return vacant
 	}
-	h.mu.Lock()
-	w := h.workloads[s.ref]
-	attached := w != nil && w.attached(id.Pod)
-	h.mu.Unlock()
-	pods, err := h.Directory.PodsOf(ctx, s.ref)
+	attached := l.attached(s.ref, id.Pod)
+	pods, err := l.Directory.PodsOf(ctx, s.ref)
 	at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == id.Pod })
 	switch {
 	case at >= 0 && len(pods[at].Status.PodIPs) > 0 && !slices.Contains(statusAddrs(pods[at]), id.Addr):
@@ -85,14 +93,14 @@ func (h *Hub) judge(ctx context.Context, s *stream, identity string) tenure {
 		return alive
 	case err == nil && (at < 0 || pods[at].DeletionTimestamp != nil):
 		return vacant
-	case time.Since(*h.serving.Load()) < settleTime:
+	case time.Since(*l.serving.Load()) < settleTime:
 		return alive
 	}
 	return absent
 }
 
-func (h *Hub) addrsOf(ctx context.Context, s *stream) []netip.Addr {
-	pods, _ := h.Directory.PodsOf(ctx, s.ref) // on an error the hello's addresses stand
+func (l *leaseKeeper) addrsOf(ctx context.Context, s *stream) []netip.Addr {
+	pods, _ := l.Directory.PodsOf(ctx, s.ref) // on an error the hello's addresses stand
 	if pod := podByUID(pods, s.uid); pod != nil && len(pod.Status.PodIPs) > 0 {
 		return statusAddrs(pod)
 	}
@@ -101,11 +109,11 @@ func (h *Hub) addrsOf(ctx context.Context, s *stream) []netip.Addr {
 
 // describe is the Lease as the sidecar needs to see it. A holder that has gone is left out, so that no time
 // is lost in dialling it.
-func (h *Hub) describe(ctx context.Context, s *stream, lease *coordinationv1.Lease, err error) wire.Lease {
+func (l *leaseKeeper) describe(ctx context.Context, s *stream, lease *coordinationv1.Lease, err error) wire.Lease {
 	if err != nil {
 		return wire.Lease{Error: err.Error()}
 	}
-	switch h.judge(ctx, s, holderOf(lease)) {
+	switch l.judge(ctx, s, holderOf(lease)) {
 	case vacant:
 		return wire.Lease{}
 	case yours:
@@ -113,7 +121,7 @@ func (h *Hub) describe(ctx context.Context, s *stream, lease *coordinationv1.Lea
 	}
 	state := wire.Lease{Holder: holderOf(lease)}
 	var service corev1.Service
-	if h.Client.Get(ctx, client.ObjectKeyFromObject(lease), &service) == nil && isOwn(&service, s.ref) {
+	if l.Client.Get(ctx, client.ObjectKeyFromObject(lease), &service) == nil && isOwn(&service, s.ref) {
 		if addr, err := netip.ParseAddr(service.Spec.ClusterIP); err == nil {
 			state.Service = netip.AddrPortFrom(addr, podconfig.PeerPort)
 		}
@@ -121,38 +129,19 @@ func (h *Hub) describe(ctx context.Context, s *stream, lease *coordinationv1.Lea
 	return state
 }
 
-func (h *Hub) answer(ctx context.Context, s *stream, w *workload, claim wire.Claim) {
-	s.claimMu.Lock()
-	defer s.claimMu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	if errors.Is(h.checkManaged(ctx, s.ref), errUnmanaged) {
-		s.conn.Close()
-		return
-	}
-	lease, err := h.swap(ctx, s, w, claim)
-	state := h.describe(ctx, s, lease, err)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if err == nil {
-		s.told = state.Holder
-	}
-	s.conn.Post(wire.Message{Lease: &state})
-}
-
 // swap is the compare-and-swap. It starts from the cache, where a stale Lease costs only a conflict; but it
 // tells no sidecar that another holds the Lease without asking the API server.
-func (h *Hub) swap(ctx context.Context, s *stream, w *workload, claim wire.Claim) (*coordinationv1.Lease, error) {
+func (l *leaseKeeper) swap(ctx context.Context, s *stream, writes *rate.Limiter, claim wire.Claim) (*coordinationv1.Lease, error) {
 	for attempt := range swapAttempts {
-		var from client.Reader = h.Client
+		var from client.Reader = l.Client
 		if attempt > 0 {
-			from = h.Live
+			from = l.Live
 		}
-		lease, err := h.readLease(ctx, from, ObjectName(s.ref))
+		lease, err := l.readLease(ctx, from, ObjectName(s.ref))
 		if err != nil {
 			return nil, fmt.Errorf("read the Lease: %w", err)
 		}
-		tenure := h.judge(ctx, s, holderOf(lease))
+		tenure := l.judge(ctx, s, holderOf(lease))
 		if tenure == absent && lease.Spec.AcquireTime != nil && time.Since(lease.Spec.AcquireTime.Time).Abs() < newHolderGrace {
 			tenure = alive
 		}
@@ -168,18 +157,18 @@ func (h *Hub) swap(ctx context.Context, s *stream, w *workload, claim wire.Claim
 		}
 		identity := ""
 		if !claim.Release {
-			addrs := h.addrsOf(ctx, s)
+			addrs := l.addrsOf(ctx, s)
 			if len(addrs) == 0 {
 				return nil, errors.New("the pod's address is not known yet")
 			}
 			identity = holder.ID{Pod: s.pod, Addr: addrs[0]}.String()
 		}
-		if w.writes.Tokens() < 1 {
+		if writes.Tokens() < 1 {
 			return nil, errors.New("the Lease is changing hands too often")
 		}
-		lease, err = h.writeLease(ctx, s.ref, lease, identity, now)
+		lease, err = l.writeLease(ctx, s.ref, lease, identity, now)
 		if err == nil {
-			w.writes.Allow()
+			writes.Allow()
 			leaseWrites.Inc()
 			return lease, nil
 		}
@@ -200,19 +189,19 @@ func entitled(claim wire.Claim, tenure tenure, identity string) bool {
 }
 
 // writeLease creates the Lease if it is nil.
-func (h *Hub) writeLease(ctx context.Context, ref api.Ref, lease *coordinationv1.Lease, identity string, now time.Time) (*coordinationv1.Lease, error) {
+func (l *leaseKeeper) writeLease(ctx context.Context, ref api.Ref, lease *coordinationv1.Lease, identity string, now time.Time) (*coordinationv1.Lease, error) {
 	exists := lease != nil
 	if !exists {
 		lease = &coordinationv1.Lease{}
 	}
-	h.mark(&lease.ObjectMeta, ref)
+	l.mark(&lease.ObjectMeta, ref)
 	spec, stamp := &lease.Spec, metav1.NewMicroTime(now)
 	if identity != "" && identity != holderOf(lease) {
 		spec.AcquireTime, spec.LeaseTransitions = &stamp, new(ptr.Deref(spec.LeaseTransitions, -1)+1)
 	}
 	spec.HolderIdentity, spec.RenewTime, spec.LeaseDurationSeconds = &identity, &stamp, new(int32(leaseSeconds))
 	if exists {
-		return lease, h.Client.Update(ctx, lease)
+		return lease, l.Client.Update(ctx, lease)
 	}
-	return lease, h.Client.Create(ctx, lease)
+	return lease, l.Client.Create(ctx, lease)
 }

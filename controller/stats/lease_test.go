@@ -103,18 +103,12 @@ func TestADamagedLeaseIsMended(t *testing.T) {
 				}
 				r.pass(time.Second)
 				r.settles(3*interval, leading, pods)
-				if holder := pods[r.holderAmong(pods)]; !leading.isAttached(web, holder.Pod) {
+				if holder := pods[r.holderAmong(pods)]; !leading.attached(web, holder.Pod) {
 					r.Errorf("the Lease names %s, which has no stream", holder.Pod)
 				}
 			})
 		})
 	}
-}
-
-func (h *Hub) isAttached(ref api.Ref, pod string) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.workloads[ref].attached(pod)
 }
 
 func TestAReusedAddressIsNotTakenForTheHolder(t *testing.T) {

@@ -42,15 +42,15 @@ func isOwn(object metav1.Object, ref api.Ref) bool {
 }
 
 // mark makes the metadata that of one of the workload's objects.
-func (h *Hub) mark(meta *metav1.ObjectMeta, ref api.Ref) {
-	meta.Namespace, meta.Name, meta.OwnerReferences = h.Namespace, ObjectName(ref), h.owners()
+func (o *Options) mark(meta *metav1.ObjectMeta, ref api.Ref) {
+	meta.Namespace, meta.Name, meta.OwnerReferences = o.Namespace, ObjectName(ref), o.owners()
 	metav1.SetMetaDataLabel(meta, Label, meta.Name)
 	metav1.SetMetaDataAnnotation(meta, WorkloadAnnotation, ref.String())
 }
 
-func (h *Hub) owners() []metav1.OwnerReference {
-	if h.Owner.UID == "" {
+func (o *Options) owners() []metav1.OwnerReference {
+	if o.Owner.UID == "" {
 		return nil
 	}
-	return []metav1.OwnerReference{h.Owner}
+	return []metav1.OwnerReference{o.Owner}
 }

@@ -1,9 +1,11 @@
 package stats
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -49,7 +51,7 @@ func (h *Hub) followLeader(ctx context.Context, port uint16) {
 		follows := !standing.Leading() && standing.Holder != "" && standing.Holder != h.Self.String()
 		retry := holder.Backoff{Min: 25 * time.Millisecond, Max: time.Second}
 		for follows && unchanged.Err() == nil {
-			route := holder.Route{Port: port, Dial: dial, Timeout: helloTimeout, Key: h.replicaKey(), Hello: wire.Hello{Replica: h.Self.String()}}
+			route := holder.Route{Port: port, Dial: dial, Timeout: helloTimeout, Key: h.keys.replicaKey(), Hello: wire.Hello{Replica: h.Self.String()}}
 			began := time.Now()
 			conn, err := route.Reach(unchanged, standing.Holder)
 			if err == nil {
@@ -59,7 +61,7 @@ func (h *Hub) followLeader(ctx context.Context, port uint16) {
 				}
 			}
 			if errors.Is(err, wire.ErrSignature) {
-				signal(h.rekey)
+				signal(h.keys.reload)
 			}
 			h.Log.Debug("no stream to the leader", zap.String("leader", standing.Holder), zap.Error(err))
 			holder.Sleep(unchanged, retry.Next())
@@ -80,12 +82,15 @@ func (h *Hub) serveUplink(ctx context.Context, conn *wire.Conn) error {
 		}
 		var entries []wire.Entry
 		for _, r := range w.samples {
-			entries = append(entries, r.entry(now))
+			entries = append(entries, h.entry(ref, r, now))
 		}
 		p.report(ref, entries)
-		if w.held+len(w.streams) > 0 {
+		if len(w.streams) > 0 {
 			h.shareSoon(ref)
 		}
+	}
+	for ref := range h.held.In(nil) {
+		h.shareSoon(ref)
 	}
 	h.mu.Unlock()
 	defer h.dropPeer(p)
@@ -106,8 +111,8 @@ func (h *Hub) greetReplica(conn *wire.Conn, hello wire.Hello) (serve func(), err
 		return nil, errNotLeader
 	}
 	h.shareLink(conn)
-	if err := conn.Accept(hello, wire.Welcome{}, h.replicaKey(), helloTimeout); err != nil {
-		signal(h.rekey) // the caller may have read a newer key
+	if err := conn.Accept(hello, wire.Welcome{}, h.keys.replicaKey(), helloTimeout); err != nil {
+		signal(h.keys.reload) // the caller may have read a newer key
 		return nil, err
 	}
 	return func() { h.serveDownlink(conn) }, nil
@@ -120,8 +125,8 @@ func (h *Hub) serveDownlink(conn *wire.Conn) {
 	for ref, w := range h.workloads {
 		message := wire.Message{Workload: ref, Directive: w.current(now), Presence: w.presenceFor(p)}
 		for _, r := range w.samples {
-			if r.addrs != nil {
-				message.Report = append(message.Report, r.entry(now))
+			if entry := h.entry(ref, r, now); entry.Addrs != nil {
+				message.Report = append(message.Report, entry)
 			}
 		}
 		conn.Post(message)
@@ -146,26 +151,26 @@ func (h *Hub) hear(from *peer, message wire.Message) {
 func (h *Hub) setPresence(ref api.Ref, of *peer, presence wire.Presence) {
 	h.update(ref, func(w *workload) news {
 		before := w.elsewhere[of]
-		if presence.Held == 0 && len(presence.Attached) == 0 {
+		if len(presence.Attached) == 0 {
 			delete(w.elsewhere, of)
 		} else if w.elsewhere == nil {
-			w.elsewhere = map[*peer]wire.Presence{of: presence}
+			w.elsewhere = map[*peer][]string{of: presence.Attached}
 		} else {
-			w.elsewhere[of] = presence
+			w.elsewhere[of] = presence.Attached
 		}
-		if !slices.Equal(before.Attached, presence.Attached) {
+		if !slices.Equal(before, presence.Attached) {
 			if len(h.downlinks) > 1 {
 				h.shareSoon(ref)
 			}
 			w.hintAtVacancy()
 		}
-		return news{change: before.Held != presence.Held}
+		return news{change: h.held.Set(ref, of, presence.Held)}
 	})
 }
 
 // dropPeer forgets what the peer held: a replica that has died holds nothing, and one that lives says it again.
 func (h *Hub) dropPeer(p *peer) {
-	var refs []api.Ref
+	refs := slices.Collect(maps.Keys(h.held.In(p)))
 	h.mu.Lock()
 	delete(h.downlinks, p)
 	if h.uplink == p {
@@ -193,10 +198,10 @@ func (h *Hub) sharePresence() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for ref := range h.unshared {
-		w := h.workloads[ref]
+		w := cmp.Or(h.workloads[ref], &workload{})
 		if h.uplink != nil {
 			presence := w.presenceFor(h.uplink)
-			presence.Held = w.held
+			presence.Held, _ = h.held.Of(ref, nil)
 			h.uplink.conn.Post(wire.Message{Workload: ref, Presence: presence})
 		}
 		for p := range h.downlinks {
@@ -212,9 +217,9 @@ func (w *workload) presenceFor(p *peer) *wire.Presence {
 	for _, s := range w.streams {
 		pods = append(pods, s.pod)
 	}
-	for other, presence := range w.elsewhere {
+	for other, attached := range w.elsewhere {
 		if other != p {
-			pods = append(pods, presence.Attached...)
+			pods = append(pods, attached...)
 		}
 	}
 	slices.Sort(pods)

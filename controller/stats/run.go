@@ -16,15 +16,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"go.uber.org/zap"
+
 	"lull.dev/lull/api"
-	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/internal/holder"
 )
 
 // SetupWithManager runs the Hub with the manager, in every replica.
 func (h *Hub) SetupWithManager(mgr manager.Manager) error {
 	for _, kind := range []client.Object{&coordinationv1.Lease{}, &corev1.Service{}, &discoveryv1.EndpointSlice{}, &corev1.Pod{}} {
-		if err := cluster.OnChange(context.Background(), mgr.GetCache(), kind, h.observe); err != nil {
+		if err := watches.OnChange(context.Background(), mgr.GetCache(), kind, h.observe); err != nil {
 			return err
 		}
 	}
@@ -48,14 +50,14 @@ func (h *Hub) observe(before, after client.Object) {
 	case *corev1.Pod:
 		counted := before == nil || after == nil || (before.GetDeletionTimestamp() == nil) != (after.GetDeletionTimestamp() == nil)
 		if ref, ok := api.ParseTarget(object.Namespace, object.Annotations[api.Target]); ok && counted {
-			h.repairs.Add(ref)
+			h.services.repairs.Add(ref)
 		}
 	case *coordinationv1.Lease:
 		was, _ := before.(*coordinationv1.Lease)
 		is, _ := after.(*coordinationv1.Lease)
 		if ref, ok := workloadOf(object); ok && (was == nil || is == nil || holderOf(was) != holderOf(is)) {
 			h.leaseChanged(ref, holderOf(is))
-			h.repairs.Add(ref)
+			h.services.repairs.Add(ref)
 		}
 	default:
 		if object.GetNamespace() != h.Namespace {
@@ -68,7 +70,7 @@ func (h *Hub) observe(before, after client.Object) {
 			}
 		}
 		if ok {
-			h.repairs.Add(ref)
+			h.services.repairs.Add(ref)
 		}
 	}
 }
@@ -83,7 +85,7 @@ func (h *Hub) Ready(*http.Request) error {
 
 // Serve runs the Hub on the listener until ctx ends, and closes it.
 func (h *Hub) Serve(ctx context.Context, listener net.Listener) error {
-	defer context.AfterFunc(ctx, func() { _ = listener.Close(); h.repairs.ShutDown() })()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close(); h.services.repairs.ShutDown() })()
 	own, err := netip.ParseAddrPort(listener.Addr().String())
 	if err != nil {
 		_ = listener.Close()
@@ -92,7 +94,7 @@ func (h *Hub) Serve(ctx context.Context, listener net.Listener) error {
 	var goroutines sync.WaitGroup // each ends with ctx
 	defer goroutines.Wait()
 	keyed := make(chan struct{})
-	goroutines.Go(func() { h.keepKey(ctx, sync.OnceFunc(func() { close(keyed) })) })
+	goroutines.Go(func() { h.keys.keepKey(ctx, sync.OnceFunc(func() { close(keyed) })) })
 	select {
 	case <-keyed:
 	case <-ctx.Done():
@@ -103,7 +105,7 @@ func (h *Hub) Serve(ctx context.Context, listener net.Listener) error {
 	goroutines.Go(func() { _ = h.Election.While(h.lead)(ctx) }) // never fails
 	goroutines.Go(func() { h.tend(ctx) })
 	for range repairWorkers {
-		goroutines.Go(func() { h.repairUntilShutDown(ctx) })
+		goroutines.Go(func() { h.services.repairUntilShutDown(ctx) })
 	}
 	h.serving.Store(new(time.Now()))
 	h.accept(ctx, listener, &goroutines)
@@ -111,17 +113,57 @@ func (h *Hub) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (h *Hub) tend(ctx context.Context) {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
+	checks, sweeps := time.Tick(checkEvery), time.Tick(sweepEvery)
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-h.share:
 			h.sharePresence()
-		case now := <-ticker.C:
-			h.sweep(ctx, now)
+		case now := <-checks:
+			h.checkEarly(ctx, now)
 			h.gate.sweep(now)
+		case now := <-sweeps:
+			h.sweep(now)
 		}
+	}
+}
+
+// Release drops the memory, Lease and stats Service of a workload that is gone, has opted out or whose
+// Namespace has. For any other it does nothing, since the sidecars would only make them again.
+func (h *Hub) Release(ctx context.Context, ref api.Ref) error {
+	if err := h.checkManaged(ctx, ref); !errors.Is(err, errUnmanaged) {
+		return err
+	}
+	h.forget(ref)
+	lease, err := h.readLease(ctx, h.Client, ObjectName(ref))
+	if lease == nil { // any other remains are found by their own events
+		return err
+	}
+	return h.services.repair(ctx, ref)
+}
+
+// lead lasts for one term. It makes up for the repairs that were skipped while another led.
+func (h *Hub) lead(term context.Context) {
+	var (
+		leases   coordinationv1.LeaseList
+		services corev1.ServiceList
+	)
+	marked := []client.ListOption{client.InNamespace(h.Namespace), client.HasLabels{Label}, client.UnsafeDisableDeepCopy}
+	if err := errors.Join(h.Client.List(term, &leases, marked...), h.Client.List(term, &services, marked...)); err != nil {
+		h.Log.Warn("cannot list the stats Leases and Services", zap.Error(err))
+	}
+	for i := range leases.Items {
+		h.observe(nil, &leases.Items[i])
+	}
+	for i := range services.Items {
+		h.observe(nil, &services.Items[i])
+	}
+
+	<-term.Done()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for p := range h.downlinks {
+		p.conn.Close()
 	}
 }

@@ -64,7 +64,7 @@ func (h *Hub) attach(ctx context.Context, s *stream) error {
 		}
 	}
 	lease, err := h.readLease(ctx, h.Client, ObjectName(s.ref))
-	state := h.describe(ctx, s, lease, err)
+	state := h.leases.describe(ctx, s, lease, err)
 
 	h.update(s.ref, func(w *workload) news {
 		same := 0
@@ -176,9 +176,16 @@ func (h *Hub) verify(ctx context.Context, s *stream, w *workload, entries []wire
 }
 
 // attached reports whether the pod has a stream to any replica, which is how a holder is known to be alive.
+func (h *Hub) attached(ref api.Ref, pod string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	w := h.workloads[ref]
+	return w != nil && w.attached(pod)
+}
+
 func (w *workload) attached(pod string) bool {
-	for _, presence := range w.elsewhere {
-		if slices.Contains(presence.Attached, pod) {
+	for _, pods := range w.elsewhere {
+		if slices.Contains(pods, pod) {
 			return true
 		}
 	}
@@ -206,4 +213,34 @@ func (h *Hub) leaseChanged(ref api.Ref, holder string) {
 			}
 		}
 	}
+}
+
+// hangUp makes every sidecar say hello again. A holder with the old key could take no follower with the new.
+func (h *Hub) hangUp() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, w := range h.workloads {
+		for _, s := range w.streams {
+			s.conn.Close()
+		}
+	}
+}
+
+func (h *Hub) answer(ctx context.Context, s *stream, w *workload, claim wire.Claim) {
+	s.claimMu.Lock()
+	defer s.claimMu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	if errors.Is(h.checkManaged(ctx, s.ref), errUnmanaged) {
+		s.conn.Close()
+		return
+	}
+	lease, err := h.leases.swap(ctx, s, w.writes, claim)
+	state := h.leases.describe(ctx, s, lease, err)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err == nil {
+		s.told = state.Holder
+	}
+	s.conn.Post(wire.Message{Lease: &state})
 }

@@ -2,6 +2,7 @@ package stats
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -11,46 +12,40 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/internal/early"
 	"lull.dev/lull/internal/wire"
 )
 
 const (
-	// earlyFor is ample for the kubelet's own verdict to reach the slices.
-	earlyFor = 30 * time.Second
 	// keepFor is how long a sample outlives its freshness, so that a gap can be told from a pod never heard.
 	keepFor = time.Minute
 	// cacheLag is how long a pod that has said hello may be missing from the cache.
-	cacheLag   = 2 * time.Second
-	sweepEvery = time.Second
+	cacheLag = 2 * time.Second
+	// A pod's address is checked each second, and the rest, which only frees memory, less often.
+	checkEvery = time.Second
+	sweepEvery = 10 * time.Second
 )
 
 // workload is what this replica knows of one workload. Each part ends with a connection, expires, or is
 // released, so nothing grows with pod churn.
 type workload struct {
-	samples    map[string]*record
+	samples    map[string]*Observed
 	directive  *wire.Directive
 	directedAt time.Time
 	streams    []*stream
-	held       int
-	// elsewhere has each follower's presence on the leader, and everyone else's on a follower.
-	elsewhere map[*peer]wire.Presence
-	notOwned  string
+	// elsewhere names the pods that are attached to each follower on the leader, and to everyone else on a follower.
+	elsewhere map[*peer][]string
 	// The workload's streams share these budgets, so a pod can use up only its own workload's.
 	bytes, writes *rate.Limiter
 }
 
-type record struct {
-	Observed
-	// addrs is set while the pod is early-ready.
-	addrs []netip.Addr
-}
-
-func (r *record) entry(now time.Time) wire.Entry {
-	return wire.Entry{Sample: r.Sample, Age: now.Sub(r.At), Addrs: r.addrs}
+// entry is a sample as it is passed on, with the pod's addresses while it is early-ready.
+func (h *Hub) entry(ref api.Ref, sample *Observed, now time.Time) wire.Entry {
+	return wire.Entry{Sample: sample.Sample, Age: now.Sub(sample.At), Addrs: h.early.Addrs(ref, sample.Pod)}
 }
 
 func (w *workload) empty() bool {
-	return len(w.samples)+len(w.streams)+len(w.elsewhere)+w.held == 0 && w.directive == nil && w.notOwned == ""
+	return len(w.samples)+len(w.streams)+len(w.elsewhere) == 0 && w.directive == nil
 }
 
 // current is the directive to give a newcomer, or nil.
@@ -71,34 +66,27 @@ func (w *workload) freshness() time.Duration {
 
 // store keeps the sample if it is the pod's newest. One sample can come by two paths, as when two pods
 // both believe that they hold the Lease, and each pod still has one record.
-func (w *workload) store(next *record, now time.Time) (kept bool, told news) {
-	directive := w.current(now)
-	if !next.Ready || next.Draining || len(next.addrs) == 0 || directive != nil && slices.Contains(directive.Orders.Drain, next.Pod) {
-		next.addrs = nil
-	}
+func (w *workload) store(next *Observed, now time.Time) (kept, changed bool) {
 	last := w.samples[next.Pod]
-	switch {
-	case last == nil:
-		if w.samples == nil {
-			w.samples = map[string]*record{}
-		}
-		w.samples[next.Pod] = next
-		return true, news{change: true, early: next.addrs != nil}
-	case last.Boot == next.Boot && last.Seq == next.Seq && last.addrs == nil && next.addrs != nil:
-		last.addrs = next.addrs // only the second path could vouch for the address
-		return true, news{early: true}
-	case last.Boot == next.Boot && last.Seq >= next.Seq, last.Boot != next.Boot && next.At.Before(last.At):
-		return false, news{}
+	if last != nil && (last.Boot == next.Boot && last.Seq >= next.Seq || last.Boot != next.Boot && next.At.Before(last.At)) {
+		return false, false
 	}
-	if next.addrs == nil && next.Ready && !next.Draining {
-		next.addrs = last.addrs
+	if w.samples == nil {
+		w.samples = map[string]*Observed{}
 	}
 	w.samples[next.Pod] = next
-	return true, news{
-		change: next.Draining || last.Draining || next.Barrier != last.Barrier || next.Fault != last.Fault ||
-			now.Sub(last.At) > w.freshness(),
-		early: !slices.Equal(next.addrs, last.addrs),
+	return true, last == nil || next.Draining || last.Draining || next.Barrier != last.Barrier || next.Fault != last.Fault ||
+		now.Sub(last.At) > w.freshness()
+}
+
+// noteReadiness takes the pod's latest sample, and reports whether that changes its early readiness. It needs mu, so that an
+// order to drain cannot come between.
+func (h *Hub) noteReadiness(ref api.Ref, w *workload, latest *Observed, addrs []netip.Addr, now time.Time) bool {
+	directive := w.current(now)
+	if latest.Ready && !latest.Draining && (directive == nil || !slices.Contains(directive.Orders.Drain, latest.Pod)) {
+		return h.early.Add(ref, early.Pod{UID: latest.Pod, Addrs: addrs, At: latest.At})
 	}
+	return h.early.Remove(ref, func(pod early.Pod) bool { return pod.UID == latest.Pod })
 }
 
 // take stores a report and passes it on: all that is new to the leader, and from there what concerns early
@@ -108,16 +96,20 @@ func (h *Hub) take(ref api.Ref, message wire.Message, from *peer) {
 	h.update(ref, func(w *workload) (all news) {
 		var up, down []wire.Entry
 		for _, entry := range message.Report {
-			kept, told := w.store(&record{Observed{entry.Sample, entry.Taken(now, message.Delay)}, entry.Addrs}, now)
-			if !kept {
+			kept, changed := w.store(&Observed{entry.Sample, entry.Taken(now, message.Delay)}, now)
+			latest := w.samples[entry.Pod]
+			// Of two paths that bring one sample, only the second may be able to vouch for the address.
+			isLatest := latest.Boot == entry.Boot && latest.Seq == entry.Seq
+			readied := isLatest && h.noteReadiness(ref, w, latest, entry.Addrs, now)
+			if !kept && !readied {
 				continue
 			}
-			all = news{all.change || told.change, all.early || told.early}
-			entry = w.samples[entry.Pod].entry(now)
+			all = news{all.change || changed, all.early || readied}
+			entry = h.entry(ref, latest, now)
 			if h.uplink != nil && from == nil {
 				up = append(up, entry)
 			}
-			if told.early || entry.Addrs != nil {
+			if readied || entry.Addrs != nil {
 				down = append(down, entry)
 			}
 		}
@@ -131,42 +123,29 @@ func (h *Hub) take(ref api.Ref, message wire.Message, from *peer) {
 	})
 }
 
-// sweep drops what has expired, and the early readiness of pods that have gone: their addresses may be
-// given to others.
-func (h *Hub) sweep(ctx context.Context, now time.Time) {
-	var early []api.Ref
+// sweep drops what has expired.
+func (h *Hub) sweep(now time.Time) {
 	h.mu.Lock()
+	defer h.mu.Unlock()
 	for ref, w := range h.workloads {
-		hasEarly := false
-		for uid, r := range w.samples {
-			if r.addrs != nil {
-				hasEarly = true
-			} else if now.Sub(r.At) > w.freshness()+keepFor {
-				delete(w.samples, uid)
-			}
-		}
-		if hasEarly {
-			early = append(early, ref)
-		}
+		maps.DeleteFunc(w.samples, func(_ string, sample *Observed) bool { return now.Sub(sample.At) > w.freshness()+keepFor })
 		if _, waiting := h.unshared[ref]; w.empty() && !waiting {
 			delete(h.workloads, ref)
 		}
 	}
-	h.mu.Unlock()
+}
 
-	for _, ref := range early {
+// checkEarly ends the early readiness of pods that have gone: their addresses may be given to others.
+func (h *Hub) checkEarly(ctx context.Context, now time.Time) {
+	for _, ref := range h.early.Workloads() {
 		pods, err := h.Directory.PodsOf(ctx, ref)
 		known := client.IgnoreNotFound(err) == nil
-		h.update(ref, func(w *workload) (told news) {
-			for uid, r := range w.samples {
-				pod, age := podByUID(pods, uid), now.Sub(r.At)
-				gone := known && pod == nil && age > cacheLag || pod != nil && pod.DeletionTimestamp != nil
-				if r.addrs != nil && (gone || age >= earlyFor) {
-					r.addrs, told.early = nil, true
-				}
-			}
-			return told
-		})
+		if h.early.Remove(ref, func(ready early.Pod) bool {
+			pod, age := podByUID(pods, ready.UID), now.Sub(ready.At)
+			return age >= early.Lasts || known && pod == nil && age > cacheLag || pod != nil && pod.DeletionTimestamp != nil
+		}) {
+			h.onEarly.notify(ref)
+		}
 	}
 }
 
@@ -178,7 +157,8 @@ func (h *Hub) forget(ref api.Ref) {
 	if w == nil {
 		return
 	}
-	w.samples, w.directive, w.notOwned = nil, nil, ""
+	w.samples, w.directive = nil, nil
+	h.early.Remove(ref, func(early.Pod) bool { return true })
 	for _, s := range w.streams {
 		s.conn.Close()
 	}

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -22,9 +24,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/certs"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/internal/podconfig"
 )
@@ -67,6 +72,10 @@ func Setup(mgr manager.Manager, config Config) (*certs.Keeper, error) {
 		return nil, err
 	}
 
+	if err := watches.OnChange(context.Background(), mgr.GetCache(), &corev1.Pod{}, s.podChanged); err != nil {
+		return nil, err
+	}
+
 	named := func(name string) builder.Predicates {
 		return builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool {
 			return o.GetNamespace() == config.Namespace && o.GetName() == name
@@ -92,6 +101,11 @@ type sidecars struct {
 	client    client.Client
 	namespace string
 	log       *zap.Logger
+
+	// held is the distinct bundles that the pods hold. Listing every pod is dear, so it is read again only once stale.
+	mu    sync.Mutex
+	held  sets.Set[string]
+	stale atomic.Bool
 }
 
 func (s *sidecars) source(ctx context.Context) (*corev1.ConfigMap, error) {
@@ -127,22 +141,48 @@ func (s *sidecars) Bundles(ctx context.Context) ([][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	held, err := s.heldBundles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var bundles [][]byte
+	for bundle := range held.Union(sets.New(source.Annotations[api.ControllerCA])) {
+		bundles = append(bundles, []byte(bundle))
+	}
+	return bundles, nil
+}
+
+func (s *sidecars) heldBundles(ctx context.Context) (sets.Set[string], error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stale.Swap(false) && s.held != nil {
+		return s.held, nil
+	}
+	s.held = nil
 	pods, err := s.pods(ctx)
 	if err != nil {
 		return nil, err
 	}
-	distinct := map[string]bool{source.Annotations[api.ControllerCA]: true}
+	s.held = sets.New[string]()
 	for i := range pods {
-		// A pod with no bundle yet says nothing about which CAs are trusted: it will get the ConfigMap's.
-		if bundle := pods[i].Annotations[api.ControllerCA]; bundle != "" && live(&pods[i]) {
-			distinct[bundle] = true
-		}
+		s.held.Insert(bundleOf(&pods[i]))
 	}
-	var bundles [][]byte
-	for bundle := range distinct {
-		bundles = append(bundles, []byte(bundle))
+	// A pod with no bundle yet says nothing about which CAs are trusted: it will get the ConfigMap's.
+	return s.held.Delete(""), nil
+}
+
+func (s *sidecars) podChanged(old, current *corev1.Pod) {
+	if bundleOf(old) != bundleOf(current) {
+		s.stale.Store(true)
 	}
-	return bundles, nil
+}
+
+// bundleOf is empty for a pod that has no sidecar to use it.
+func bundleOf(pod *corev1.Pod) string {
+	if pod == nil || !injected(pod) || !live(pod) {
+		return ""
+	}
+	return pod.Annotations[api.ControllerCA]
 }
 
 func live(pod *corev1.Pod) bool {

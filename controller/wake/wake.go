@@ -17,6 +17,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/internal/timing"
 )
@@ -52,7 +53,7 @@ func Next(m *cluster.Managed, now time.Time) (Write, bool) {
 		return Write{Replicas: m.Settings.WakeScale(m.PreviousScale())}, true
 	case m.Asleep():
 		return Write{Replicas: m.PreviousScale()}, true
-	case m.Replicas == 0, !managed && !m.Idled():
+	case m.SwitchedOff(), !managed && !m.Idled():
 		return Write{}, false // somebody else's zero stands, and what Lull does not manage needs no fence
 	}
 	fence := map[string]string{api.IdledAt: "", api.PreviousScale: ""}
@@ -161,7 +162,7 @@ func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time
 
 func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32, cause Cause) error {
 	sent := time.Now()
-	if err := w.View.Scale(ctx, m.Workload, replicas); err != nil {
+	if err := suspend.Of(w.View, m.Workload).Start(ctx, replicas); err != nil {
 		if !apierrors.IsConflict(err) {
 			w.Events.Eventf(m.Reference(), corev1.EventTypeWarning, string(api.ReasonWaking), "Cannot wake yet, and will try again: %.800s", err.Error())
 		}
@@ -176,7 +177,7 @@ func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32,
 	}
 	w.Events.Eventf(m.Reference(), corev1.EventTypeNormal, string(api.ReasonWaking), "Scaled from 0 to %d because %s", replicas, cause.Text)
 	// The workload's controller has answered by now, so the fence would meet a conflict without this.
-	if cached, err := w.View.Workload(ctx, m.Ref); cause.awaited && err == nil && cached.Replicas > 0 {
+	if cached, err := w.View.Workload(ctx, m.Ref); cause.awaited && err == nil && !cached.Suspended() {
 		m.Workload = cached
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package obstacle says what in a workload's own objects rules out sleep. The controller acts on that, and the plugin foretells it.
+// Package obstacle says what keeps a workload awake whatever its traffic. The controller acts on that, and the plugin foretells it.
 package obstacle
 
 import (
@@ -16,6 +16,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/serviceport"
 )
 
 // Verdict is a reason with its explanation. The zero value is "nothing in the way".
@@ -62,7 +63,7 @@ func ownership(s *cluster.Subject) Verdict {
 		return New(api.ReasonOwnedElsewhere, "KEDA scales it, through HorizontalPodAutoscaler %s. Remove the ScaledObject to hand it to Lull.", s.HPA.Name)
 	case s.HPA != nil && ptr.Deref(s.HPA.Spec.MinReplicas, 1) == 0:
 		return New(api.ReasonOwnedElsewhere, "HorizontalPodAutoscaler %s scales it to zero. Set its minReplicas to 1 to hand that to Lull.", s.HPA.Name)
-	case s.Replicas == 0 && !s.Idled():
+	case s.SwitchedOff():
 		return ScaledToZero
 	}
 	return Verdict{}
@@ -81,7 +82,7 @@ func badSettings(s *cluster.Subject) Verdict {
 	for i, problem := range s.Problems {
 		texts[i] = problem.String()
 	}
-	return New(api.ReasonInvalidSetting, "Staying awake until this is corrected: %.900s", strings.Join(texts, "; "))
+	return invalid("%.900s", strings.Join(texts, "; "))
 }
 
 // Volumes says whether a scale-down would delete data.
@@ -100,7 +101,7 @@ func Volumes(s *cluster.Subject) Verdict {
 }
 
 func rollout(s *cluster.Subject) Verdict {
-	if s.Replicas == 0 || !s.RollingOut(s.Pods) {
+	if s.Suspended() || !s.RollingOut(s.Pods) {
 		return Verdict{}
 	}
 	return New(api.ReasonRollingOut, "Pods of an earlier template still run, and a wake would start only the latest. It can sleep once the "+
@@ -169,7 +170,7 @@ func services(s *cluster.Subject) Verdict {
 	for _, service := range s.Services {
 		// A headless Service for scrapers has no client to strand, and no target while there is no pod.
 		if service.Spec.ClusterIP == corev1.ClusterIPNone && len(service.Spec.Ports) > 0 &&
-			!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return cluster.ServesClients(port, declared) }) {
+			!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return serviceport.ServesClients(port, declared) }) {
 			continue
 		}
 		// Behind a headless Service, depends-on does the waking.
@@ -181,7 +182,7 @@ func services(s *cluster.Subject) Verdict {
 				service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
 		}
 		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
-			return !s.IgnoresPort(port) && cluster.ServesClients(port, declared)
+			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
 		})
 	}
 	if !wakeable {
@@ -206,7 +207,7 @@ func cannotStandIn(s *cluster.Subject, service *corev1.Service) string {
 		return "GKE's own controller keeps its NEGs, and may not attach the activator; ask for them with " + api.NEG + " instead"
 	}
 	for _, port := range spec.Ports {
-		if !cluster.IsTCP(port) && !s.IgnoresPort(port) {
+		if !serviceport.IsTCP(port) && !s.IgnoresPort(port) {
 			return fmt.Sprintf("port %d is %s, and only TCP can be held (%signore-ports leaves out one port)", port.Port, port.Protocol, api.Prefix)
 		}
 	}

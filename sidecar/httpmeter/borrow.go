@@ -96,7 +96,7 @@ func (s *session) deliverLent(data []byte) error {
 
 // giveBack ends a session whose loan has brought the whole response. The caller holds mu.
 func (s *session) giveBack() {
-	if s.clientDone || s.follower.responses.head.last || s.meter.stopping.Load() {
+	if s.clientDone || s.follower.responses.head.Last || s.meter.stopping.Load() {
 		_ = s.upstream.Close()
 	} else {
 		s.pool.put(*s.loan)

@@ -1,6 +1,10 @@
 package httpmeter
 
-import "net/http"
+import (
+	"net/http"
+
+	"lull.dev/lull/internal/http1"
+)
 
 // maxPending bounds the requests that are followed on one connection at once.
 const maxPending = 10_000
@@ -84,12 +88,12 @@ func (f *follower) fromClient(data []byte) {
 	}
 }
 
-func (f *follower) begin(h *head) {
-	keep(&f.method, h.method)
-	keep(&f.target, h.target)
-	keep(&f.agent, h.agent)
-	f.protocol, f.tied = protoHTTP1, f.tied || h.last || h.bound
-	f.counts = f.ledger.begin(f.method, f.target, f.agent, h.scrape)
+func (f *follower) begin(h *http1.Head) {
+	keep(&f.method, h.Method)
+	keep(&f.target, h.Target)
+	keep(&f.agent, h.Agent)
+	f.protocol, f.tied = protoHTTP1, f.tied || h.Last || h.Bound
+	f.counts = f.ledger.begin(f.method, f.target, f.agent, h.Scrape)
 	f.pending = append(f.pending, exchange{counts: f.counts, isHead: f.method == http.MethodHead, isConnect: f.method == http.MethodConnect})
 }
 
@@ -122,7 +126,7 @@ func (f *follower) fromApp(data []byte) {
 		case headDone:
 			f.respond(&f.responses.head)
 		case messageDone:
-			if f.responses.head.status >= http.StatusOK {
+			if f.responses.head.Status >= http.StatusOK {
 				f.finish()
 			}
 		default:
@@ -134,12 +138,12 @@ func (f *follower) fromApp(data []byte) {
 	}
 }
 
-func (f *follower) respond(h *head) {
-	f.tied = f.tied || h.last
+func (f *follower) respond(h *http1.Head) {
+	f.tied = f.tied || h.Last
 	switch request := f.pending[0]; {
-	case h.status == http.StatusSwitchingProtocols, request.isConnect && h.status/100 == 2:
+	case h.Status == http.StatusSwitchingProtocols, request.isConnect && h.Status/100 == 2:
 		f.giveUp()
-	case request.isHead, h.status < http.StatusOK, h.status == http.StatusNoContent, h.status == http.StatusNotModified:
+	case request.isHead, h.Status < http.StatusOK, h.Status == http.StatusNoContent, h.Status == http.StatusNotModified:
 		f.responses.skipBody()
 	}
 }

@@ -1,4 +1,5 @@
-// Package clustertest gives the controller's tests a View of a cluster in memory.
+// Package clustertest gives the controller's tests a cluster in memory: a View that is never behind, and for the
+// simulation an API server with caches that are.
 package clustertest
 
 import (
@@ -83,6 +84,10 @@ func (p patcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = p.kube.Patch(r.Context(), object, client.RawPatch(types.MergePatchType, patch))
 	}
+	answer(w, object, err)
+}
+
+func answer(w http.ResponseWriter, object *appsv1.Deployment, err error) {
 	w.Header().Set("Content-Type", "application/json")
 	var refusal *apierrors.StatusError
 	switch {

@@ -1,4 +1,5 @@
-package cluster
+// Package watches joins the cache's events, and any other news, to a controller's queue.
+package watches
 
 import (
 	"context"

@@ -1,0 +1,89 @@
+package activator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/internal/http1"
+)
+
+// headTimeout is how long the rest of a head may take once it has begun.
+const headTimeout = time.Second
+
+// tcpConn is the real network.Conn.
+type tcpConn struct{ tcp *net.TCPConn }
+
+func (c tcpConn) Source() netip.Addr {
+	return c.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+}
+
+func (c tcpConn) Presence() network.Presence { return presenceOf(c.tcp) }
+
+func (c tcpConn) Reset() { reset(c.tcp) }
+
+func (c tcpConn) Close() { _ = c.tcp.Close() }
+
+func (c tcpConn) Greeting(silence time.Duration) (greeting network.Greeting) {
+	_ = c.tcp.SetReadDeadline(time.Now().Add(silence))
+	err := peek(c.tcp, func(data []byte) (settled bool) {
+		greeting.Head, settled = headOf(data)
+		if greeting.FirstByte.IsZero() {
+			greeting.FirstByte = time.Now()
+			_ = c.tcp.SetReadDeadline(greeting.FirstByte.Add(headTimeout))
+		}
+		return settled
+	})
+	_ = c.tcp.SetReadDeadline(time.Time{})
+	silent := errors.Is(err, os.ErrDeadlineExceeded)
+	greeting.Left = greeting.FirstByte.IsZero() && !silent && (!errors.Is(err, io.EOF) || !stillReads(c.tcp))
+	return greeting
+}
+
+func (c tcpConn) Head() (head *network.Head, settled bool) {
+	const fin = 1 // counts as a byte
+	if info := tcpInfo(c.tcp); info == nil || info.Bytes_received <= fin {
+		return nil, false
+	}
+	_ = peek(c.tcp, func(data []byte) bool { // a connection that has failed is swept as gone
+		head, settled = headOf(data)
+		return true
+	})
+	return head, settled
+}
+
+func headOf(data []byte) (head *network.Head, settled bool) {
+	r, result := http1.Parse(data)
+	if result != http1.Complete {
+		return nil, result == http1.NotHTTP
+	}
+	// Browsers send Sec-Fetch-Mode only to secure origins; elsewhere it takes both a browser's agent and its preference for HTML.
+	browser := string(r.Method) == "GET" && bytes.HasPrefix(r.Accept, []byte("text/html")) && bytes.HasPrefix(r.Agent, []byte("Mozilla/")) &&
+		(len(r.FetchMode) == 0 || string(r.FetchMode) == "navigate")
+	return &network.Head{Method: string(r.Method), Target: string(r.Target), Agent: string(r.Agent), Scraper: r.Scrape, Browser: browser}, true
+}
+
+func (c tcpConn) Join(ctx context.Context, backend netip.AddrPort, retired func() bool) (network.Pipe, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	upstream, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, backend)
+	if err != nil {
+		return nil, err
+	}
+	return &pipe{client: c.tcp, upstream: upstream, retired: retired}, nil
+}
+
+// Answer reads on for a moment after it has written, since closing with bytes unread would reset the connection and could
+// destroy the answer.
+func (c tcpConn) Answer(response []byte) {
+	_ = c.tcp.SetDeadline(time.Now().Add(time.Second))
+	if _, err := c.tcp.Write(response); err == nil && c.tcp.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, io.LimitReader(c.tcp, 8<<20))
+	}
+	c.Close()
+}

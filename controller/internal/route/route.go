@@ -1,0 +1,125 @@
+// Package route says who is behind each port of a Service, as each reader of its slices has been seen to act, and what a
+// sleep must therefore still wait for.
+package route
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Reader is something that decides where a Service's connections go.
+type Reader uint8
+
+// The readers.
+const (
+	// Slices are the EndpointSlices themselves, which all the others follow.
+	Slices Reader = iota
+	// LoadBalancer is a cloud's, by its NEGs. It takes minutes where a proxy takes seconds.
+	LoadBalancer
+	// Proxy is the Service proxy of this replica's node, as connections through it show.
+	Proxy
+)
+
+// Reading is what one reader does with new connections.
+type Reading struct {
+	Reader Reader
+	// Activator says that it sends some to the activator.
+	Activator bool
+	// Served says that it sends some to a backend that is not the activator, of whichever workload.
+	Served bool
+	// Own says that it may send some to the pods in question.
+	Own bool
+	// Failure says why the activator could not be put in. Witness is the pod that is still in, or the address that was dialled.
+	Failure, Witness string
+}
+
+// Route is one port of one Service. It has no Reading of a reader that was not asked, or that the Service does not have.
+type Route struct {
+	Service, Port string
+	Readings      []Reading
+}
+
+// Served reports whether no reader needs the activator.
+func (r Route) Served() bool {
+	return !slices.ContainsFunc(r.Readings, func(reading Reading) bool { return !reading.Served })
+}
+
+// Goal is a state of a route.
+type Goal uint8
+
+// The goals.
+const (
+	// ActivatorIn is met once a reader leads to the activator.
+	ActivatorIn Goal = iota + 1
+	// PodsOut is met once it no longer leads to the pods.
+	PodsOut
+	// Described is a goal that only the Wait's Detail gives.
+	Described
+)
+
+// Wait is a goal that one reader has not met. The zero value waits for nothing.
+type Wait struct {
+	Goal            Goal
+	Reader          Reader
+	Service, Detail string
+}
+
+// For is a wait for what the text describes. An empty one is no wait.
+func For(text string) Wait {
+	if text == "" {
+		return Wait{}
+	}
+	return Wait{Goal: Described, Detail: text}
+}
+
+// Pending reports whether anything is awaited.
+func (w Wait) Pending() bool { return w.Goal != 0 }
+
+// String completes "It waited for".
+func (w Wait) String() string {
+	switch {
+	case !w.Pending(), w.Goal == Described:
+		return w.Detail
+	case w.Reader == Proxy:
+		return fmt.Sprintf("connections from the controller to Service %s (%s) to arrive at the activator; check the cluster's Service proxy, "+
+			"and that no NetworkPolicy stops the controller's pods from reaching each other", w.Service, w.Detail)
+	case w.Reader == LoadBalancer && w.Goal == ActivatorIn:
+		return "the activator to be healthy in the NEGs of Service " + w.Service
+	case w.Reader == LoadBalancer:
+		return "its pods to leave the NEGs of Service " + w.Service
+	case w.Goal == PodsOut:
+		return fmt.Sprintf("pod %s to leave Service %s", w.Detail, w.Service)
+	case w.Detail != "":
+		return fmt.Sprintf("the activator's EndpointSlice of Service %s: %.500s", w.Service, w.Detail)
+	}
+	return "the activator's EndpointSlice of Service " + w.Service
+}
+
+// Progress is what a sleep still waits for, at each of its steps.
+type Progress struct {
+	// Publishing is for the activator to be in every route, Withdrawing for the pods to have left them, and Confirming
+	// for the proxy to have followed.
+	Publishing, Withdrawing, Confirming Wait
+	LoadBalanced                        bool
+}
+
+// ProgressOf gives the first wait of each kind.
+func ProgressOf(routes []Route) (p Progress) {
+	for _, route := range routes {
+		for _, reading := range route.Readings {
+			await := func(first *Wait, goal Goal, met bool, detail string) {
+				if !met && !first.Pending() {
+					*first = Wait{Goal: goal, Reader: reading.Reader, Service: route.Service, Detail: detail}
+				}
+			}
+			if reading.Reader == Proxy {
+				await(&p.Confirming, PodsOut, reading.Activator && !reading.Own, reading.Witness)
+				continue
+			}
+			p.LoadBalanced = p.LoadBalanced || reading.Reader == LoadBalancer
+			await(&p.Publishing, ActivatorIn, reading.Activator, reading.Failure)
+			await(&p.Withdrawing, PodsOut, !reading.Own, reading.Witness)
+		}
+	}
+	return p
+}

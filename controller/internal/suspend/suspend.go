@@ -1,0 +1,69 @@
+// Package suspend stops and starts workloads. Workload.Suspended reads back what it has done.
+package suspend
+
+import (
+	"context"
+	"fmt"
+	"maps"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"lull.dev/lull/controller/cluster"
+)
+
+// Suspender is how one workload stops and starts. Each method writes on the strength of the version that was read, gives a
+// Conflict error if there is a newer one, and otherwise brings the Workload up to date.
+type Suspender interface {
+	Stop(ctx context.Context) error
+	// Start takes the size to come back at.
+	Start(ctx context.Context, size int32) error
+	// Release gives up whatever hold on the object the other two have left.
+	Release(ctx context.Context) error
+}
+
+// Of gives the workload's Suspender.
+func Of(view *cluster.View, w *cluster.Workload) Suspender { return scale{view, w} }
+
+// scale suspends through the scale subresource.
+type scale struct {
+	view *cluster.View
+	w    *cluster.Workload
+}
+
+func (s scale) Stop(ctx context.Context) error { return s.view.Scale(ctx, s.w, 0) }
+
+func (s scale) Start(ctx context.Context, size int32) error { return s.view.Scale(ctx, s.w, size) }
+
+func (s scale) Release(ctx context.Context) error {
+	if !s.w.OwnsReplicas {
+		return nil
+	}
+	return s.view.DisownReplicas(ctx, s.w)
+}
+
+// MarkAndStop writes the marks of a sleep, and then stops the workload unless something has come between the two.
+func MarkAndStop(ctx context.Context, view *cluster.View, w *cluster.Workload, marks map[string]string) error {
+	if err := view.Annotate(ctx, w, marks); err != nil {
+		return err
+	}
+	// A Deployment's controller answers the annotation with a write of its own, which may come first. That
+	// changes nothing that the decision rested on, whereas every wake removes the mark.
+	for range 5 {
+		err := Of(view, w).Stop(ctx)
+		if !apierrors.IsConflict(err) {
+			return err
+		}
+		live, liveErr := view.LiveWorkload(ctx, w.Ref)
+		if liveErr != nil || !OnlyStatusChanged(w, live) {
+			return err
+		}
+		w.ResourceVersion = live.ResourceVersion
+	}
+	return fmt.Errorf("stop %s: it keeps changing", w.Ref)
+}
+
+// OnlyStatusChanged compares two versions of a workload.
+func OnlyStatusChanged(before, after *cluster.Workload) bool {
+	return after.UID == before.UID && after.Generation == before.Generation && after.Replicas == before.Replicas &&
+		maps.Equal(after.Annotations, before.Annotations)
+}

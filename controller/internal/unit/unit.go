@@ -1,0 +1,79 @@
+// Package unit is what the leader remembers of something that sleeps as one. Losing it costs time, never safety. All its types
+// are values, so a decision that is not carried out can be dropped whole.
+package unit
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"lull.dev/lull/api/v1alpha1"
+)
+
+// Unit has the clock, the fence and the phase.
+type Unit struct {
+	// Phase is nil until the first decision.
+	Phase Phase
+	// Since is when the Phase's State last changed, and FirstSeen when this memory began.
+	Since, FirstSeen time.Time
+	Clock            Clock
+	Fence            Fence
+
+	// The rest outlasts the phase that sets it.
+
+	// HeldSince is zero while no connection waits.
+	HeldSince time.Time
+	// ProbedAt is when the kubelet was last asked to probe.
+	ProbedAt time.Time
+	// Drained are the UIDs of the pods that are told to stay out of their Services.
+	Drained   []string
+	LastSleep Sleep
+	// Backoff and Stall each put the next sleep off.
+	Backoff *v1alpha1.Backoff
+	Stall   Stall
+}
+
+// Fence is the value of the annotation that a wake ends with, unchanged since Seen.
+type Fence struct {
+	Value string
+	Seen  time.Time
+}
+
+// Sleep describes a scale-down.
+type Sleep struct {
+	At       time.Time
+	Replicas int32
+	// Requests are those of the pods that it removed, and Template is the hash of the template since.
+	Requests corev1.ResourceList
+	Template string
+}
+
+// Stall is a sleep that was given up.
+type Stall struct {
+	Awaited string
+	Until   time.Time
+}
+
+// State is empty until the first decision.
+func (u *Unit) State() v1alpha1.State {
+	if u.Phase == nil {
+		return ""
+	}
+	return u.Phase.State()
+}
+
+// Step is NotDrowsy in every other phase.
+func (u *Unit) Step() Step {
+	drowsy, _ := u.Phase.(Drowsy)
+	return drowsy.Step
+}
+
+// Wake gives the wake that no pod has finished yet. One that has failed lasts while the unit falls asleep again.
+func (u *Unit) Wake() (wake Waking, pending bool) {
+	if drowsy, is := u.Phase.(Drowsy); is {
+		wake, pending = drowsy.From.(Waking)
+		return wake, pending
+	}
+	wake, pending = u.Phase.(Waking)
+	return wake, pending
+}

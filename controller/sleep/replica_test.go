@@ -1,0 +1,261 @@
+package sleep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	"go.uber.org/zap"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/activator"
+	"lull.dev/lull/controller/autoscale"
+	"lull.dev/lull/controller/backends"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/clustertest"
+	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/controller/stats"
+	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/wire"
+)
+
+// controllerPod outlives its processes, and so does its porter. world.mu covers it.
+type controllerPod struct {
+	*corev1.Pod
+	node int
+	// process is nil until restartAt.
+	process   *replica
+	restartAt time.Time
+	// labels are those of the open ports, and backlog is what waits on them for a process.
+	labels  map[uint16][]byte
+	backlog map[uint16][]*request
+}
+
+// replica is one process of the controller: the real reconciler, publisher, waker and activator, with their watches and
+// queues. It is also their network and their sidecars.
+type replica struct {
+	*history
+	pod        *controllerPod
+	ctx        context.Context
+	kill       context.CancelFunc
+	manager    *clustertest.Manager
+	election   leader.Election
+	reconciler *Reconciler
+	// catchUpAt is when the cache next takes in each type.
+	catchUpAt map[reflect.Type]time.Time
+
+	// world.mu covers the rest.
+	ports    map[uint16]func(network.Conn)
+	informed <-chan struct{}
+	samples  map[string]stats.Observed
+	changed  func(api.Ref)
+	ordered  wire.Orders
+}
+
+// untold keeps held connections from the leader, so that the fence alone must do.
+type untold struct{ *activator.Backing }
+
+func (untold) Held(api.Ref, int) {}
+
+func (h *history) start(pod *controllerPod) {
+	r := &replica{history: h, pod: pod, catchUpAt: map[reflect.Type]time.Time{}, ports: map[uint16]func(network.Conn){}, samples: map[string]stats.Observed{}}
+	r.ctx, r.kill = context.WithCancel(h.ctx)
+	r.manager = &clustertest.Manager{Cache: clustertest.NewCache(h.api)}
+	kube := &clustertest.Client{API: h.api, Travel: r.travel, Patched: func(before, after *appsv1.Deployment) { h.patches <- patch{pod.node, before, after} }}
+	anyPath := discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Transport: http.RoundTripper(kube), Host: "api.invalid", QPS: -1})
+	view := &cluster.View{Cache: r.manager.Cache, Live: kube, REST: anyPath.RESTClient(), Namespace: pod.Namespace}
+	events := &record.FakeRecorder{}
+	policies := netpol.NewChecker(view.Cache, view.PodByIP, view.Namespace, [2]int32{20000, 20009})
+	waker := &wake.Waker{View: view, Events: events}
+	publisher := &endpoints.Publisher{
+		View: view, Client: kube, Election: &r.election, Ports: endpoints.PortRange{First: 20000, Last: 20009}, Network: r, Log: logr.Discard(),
+		NEGs:           func(*corev1.Service) neg.Routing { return neg.Routing{Activator: true, Pods: true, PodsGone: true} },
+		IdledElsewhere: func(*corev1.Service) bool { return false },
+	}
+	holding := activator.New(r.ctx, untold{&activator.Backing{View: view, Hub: &stats.Hub{}, Waker: waker, Policies: policies, Events: events}}, 100, zap.NewNop())
+	holding.Ports = r
+	r.reconciler = &Reconciler{
+		View: view, Client: kube, Election: &r.election, Publisher: publisher, Waker: waker, Policies: policies, Events: events, Grace: h.grace,
+		Autoscaler: autoscale.New(autoscale.Options{View: view, Log: zap.NewNop()}), Log: h.log, simulated: r,
+	}
+	if err := errors.Join(
+		cluster.Index(r.ctx, r.manager.Cache), cluster.IndexAPICallers(r.ctx, r.manager.Cache),
+		publisher.SetupWithManager(r.ctx, r.manager), holding.Follow(r.ctx, r.manager), r.reconciler.SetupWithManager(r.ctx, r.manager),
+	); err != nil {
+		h.t.Fatal(err)
+	}
+	r.catchUp()
+	r.manager.Run(r.ctx, func(err error) { h.t.Error(err) })
+	h.with(func() { pod.process = r })
+}
+
+func (r *replica) catchUp() {
+	now := time.Now()
+	r.manager.Cache.CatchUp(func(kind reflect.Type) bool {
+		if now.Before(r.catchUpAt[kind]) {
+			return false
+		}
+		lag := r.cacheLag
+		if kind == reflect.TypeFor[*discoveryv1.EndpointSlice]() {
+			lag = r.sliceLag
+		}
+		r.catchUpAt[kind] = now.Add(r.upTo(lag))
+		return true
+	})
+}
+
+// travel is the way to the API server, or back.
+func (r *replica) travel() (err error) {
+	time.Sleep(r.upTo(tick))
+	r.with(func() {
+		if err = r.ctx.Err(); err == nil && time.Now().Before(r.outageTill) {
+			err = errors.New("the API server is away")
+		}
+	})
+	return err
+}
+
+// The sidecars.
+
+func (r *replica) Held(api.Ref) int                       { return 0 }
+func (r *replica) NotOwned(api.Ref) string                { return "" }
+func (r *replica) Release(context.Context, api.Ref) error { return nil }
+func (r *replica) OnChange(notify func(api.Ref))          { r.changed = notify }
+
+func (r *replica) Samples(api.Ref) (samples map[string]stats.Observed) {
+	r.with(func() { samples = maps.Clone(r.samples) })
+	return samples
+}
+
+func (r *replica) Direct(_ api.Ref, directive wire.Directive) {
+	r.with(func() {
+		if r.election.Standing().Leading() {
+			r.ordered = directive.Orders
+			r.direct(directive.Orders)
+		}
+	})
+}
+
+// hear needs world.mu.
+func (r *replica) hear(sample stats.Observed) {
+	if last := r.samples[sample.Pod]; sample.Seq > last.Seq {
+		r.samples[sample.Pod] = sample
+		if last.Seq == 0 || sample.Draining || last.Draining {
+			r.changed(clustertest.Ref(web.Name))
+		}
+	}
+}
+
+// The publisher's network.
+
+func (r *replica) Closed() <-chan struct{} { return nil }
+
+func (r *replica) Answers(_ context.Context, pod *corev1.Pod) (answers bool) {
+	r.with(func() {
+		process := r.controllerAt(cluster.Addrs(pod)[0]).process
+		answers = process != nil && process.manager.Ready()
+	})
+	return answers
+}
+
+func (r *replica) Listens(_ context.Context, address netip.AddrPort) (listens bool) {
+	r.with(func() { listens = r.controllerAt(address.Addr()).labels[address.Port()] != nil })
+	return listens
+}
+
+func (r *replica) ReachesActivator(_ context.Context, address string) (reaches bool) {
+	e := entrances[slices.IndexFunc(entrances, func(e entrance) bool { return fmt.Sprint(e.clusterIP, ":", e.number) == address })]
+	r.with(func() {
+		backend, found := r.route(r.pod.node, e)
+		reaches = found && backend.Origin == backends.Activator && r.controllerAt(backend.AddrPort.Addr()).process != nil
+	})
+	return reaches
+}
+
+// The activator's ports.
+
+func (r *replica) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(network.Conn)) {
+	var labels map[uint16][]byte
+	r.with(func() { labels, r.informed = maps.Clone(r.pod.labels), informed })
+	for port, label := range labels {
+		_ = r.Open(port, label, adopt(port, label)) // never fails
+	}
+}
+
+func (r *replica) Open(port uint16, label []byte, serve func(network.Conn)) error {
+	r.with(func() { r.pod.labels[port], r.ports[port] = label, serve })
+	return nil
+}
+
+func (r *replica) Close(port uint16) {
+	r.with(func() {
+		delete(r.pod.labels, port)
+		delete(r.ports, port)
+	})
+}
+
+// accept needs world.mu.
+func (r *replica) accept() {
+	select {
+	case <-r.informed:
+	default:
+		return
+	}
+	for port, waiting := range r.pod.backlog {
+		for _, c := range waiting {
+			c.holder = r
+			go r.ports[port](c)
+		}
+	}
+	clear(r.pod.backlog)
+}
+
+// request is a client's connection to an activator.
+type request struct {
+	*history
+	entrance entrance
+	// holder is nil while it is in the backlog.
+	holder *replica
+}
+
+func (c *request) Source() netip.Addr          { return netip.MustParseAddr("10.244.9.9") }
+func (c *request) Head() (*network.Head, bool) { return nil, true }
+func (c *request) Presence() network.Presence  { return network.Present }
+func (c *request) Answer([]byte)               { c.Reset() }
+func (c *request) Close()                      { c.Reset() }
+func (c *request) Reset()                      { c.with(func() { c.failf("the activator turned a request away") }) }
+func (c *request) Run()                        {}
+func (c *request) Busy() bool                  { return false }
+func (c *request) Greeting(time.Duration) network.Greeting {
+	return network.Greeting{FirstByte: time.Now()}
+}
+
+func (c *request) Join(ctx context.Context, backend netip.AddrPort, _ func() bool) (pipe network.Pipe, err error) {
+	c.with(func() {
+		if ctx.Err() != nil || !c.serve(c.entrance, backend) {
+			err = errors.New("connection refused")
+			return
+		}
+		pipe = c
+		c.served++
+		c.waiting = slices.DeleteFunc(c.waiting, func(other *request) bool { return other == c })
+	})
+	return pipe, err
+}

@@ -1,0 +1,113 @@
+package http1
+
+import (
+	"bytes"
+	"slices"
+)
+
+// Result says what the bytes at the start of a stream are.
+type Result uint8
+
+// The results.
+const (
+	NotHTTP Result = iota
+	Partial
+	Complete
+)
+
+// Request is the whole head of a request. Its slices point into the data that was parsed.
+type Request struct {
+	Head
+	// Size is that of the head, with its empty line.
+	Size              int
+	Accept, FetchMode []byte
+	// Connection is that header's value, and ConnectionFrom and ConnectionTo are where its line begins and ends.
+	Connection                   []byte
+	ConnectionFrom, ConnectionTo int
+	// Plain says that it is HTTP/1.1, that a next request would follow its Length, and that nothing ties the client to
+	// this connection.
+	Plain bool
+	// Strict says that it is also written so simply that no server could read it in another way.
+	Strict bool
+}
+
+// methods are few, so that the first bytes of another protocol are not taken for the start of a head, and waited on.
+var methods = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS "}
+
+// Parse reads the head at the start of data.
+func Parse(data []byte) (Request, Result) {
+	if !slices.ContainsFunc(methods, func(m string) bool { n := min(len(m), len(data)); return m[:n] == string(data[:n]) }) {
+		return Request{}, NotHTTP
+	}
+	first, _, whole := bytes.Cut(data, []byte{'\n'})
+	if !whole {
+		return Request{}, Partial
+	}
+	r := Request{Head: Head{borrows: true}}
+	line, hasCR := bytes.CutSuffix(first, []byte{'\r'})
+	if !hasCR || !r.RequestLine(line, false) {
+		return Request{}, NotHTTP
+	}
+	end := bytes.Index(data, []byte("\r\n\r\n"))
+	if end < 0 {
+		return Request{}, Partial
+	}
+	r.Size = end + 4
+	r.Plain = !r.Last
+	r.Strict = printable(line)
+	for at := len(first) + 1; at < end+2; at += len(line) + 2 {
+		line, _, _ = bytes.Cut(data[at:], crlf)
+		r.field(line, at)
+	}
+	r.Plain = r.Plain && !r.Encoded && !r.Bound
+	r.Strict = r.Strict && r.Plain
+	return r, Complete
+}
+
+func (r *Request) field(line []byte, at int) {
+	name, value, plain := bytes.Cut(line, []byte{':'})
+	if !plainName(name) || !printable(value) {
+		r.Strict = false
+		plain = plain && !bytes.ContainsAny(name, " \t") && !bytes.ContainsAny(line, "\r\n")
+	}
+	switch {
+	case is(name, "accept"):
+		r.Accept = bytes.TrimSpace(value)
+	case is(name, "sec-fetch-mode"):
+		r.FetchMode = bytes.TrimSpace(value)
+	case is(name, "content-length"):
+		plain = plain && r.Length < 0
+	case is(name, "connection"):
+		plain = plain && r.ConnectionTo == 0
+		r.Connection = bytes.TrimSpace(value)
+		r.ConnectionFrom, r.ConnectionTo = at, at+len(line)+2
+	case is(name, "upgrade"), is(name, "expect"):
+		plain = false
+	}
+	r.Plain = r.Field(name, value) && plain && r.Plain
+}
+
+// KeepsAlive reports whether it asks nothing of the connection but that it stay open.
+func (r *Request) KeepsAlive() bool { return r.ConnectionTo == 0 || is(r.Connection, "keep-alive") }
+
+// Closes reports whether it asks nothing of the connection but that it end.
+func (r *Request) Closes() bool { return is(r.Connection, "close") }
+
+func printable(text []byte) bool {
+	for _, c := range text {
+		if c < ' ' || c > '~' {
+			return false
+		}
+	}
+	return true
+}
+
+// plainName leaves out the underscore, which some servers read as a dash.
+func plainName(name []byte) bool {
+	for _, c := range name {
+		if lower := c | 0x20; (lower < 'a' || lower > 'z') && (c < '0' || c > '9') && c != '-' {
+			return false
+		}
+	}
+	return len(name) > 0
+}

@@ -1,0 +1,95 @@
+// Package metering turns a workload's settings and Services into what its sidecars count. The webhook gives that to a new
+// pod, and the controller keeps it up to date.
+package metering
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+	corev1 "k8s.io/api/core/v1"
+
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/serviceport"
+	"lull.dev/lull/internal/wire"
+)
+
+// Of is for pods that declare these ports, behind these Services. sizedElsewhere says that an HPA sizes the workload.
+func Of(set *settings.Settings, services []*corev1.Service, declared []corev1.ContainerPort, sizedElsewhere bool) wire.Metering {
+	m := wire.Metering{
+		IgnorePorts: set.IgnorePorts, IgnorePortNames: set.IgnorePortNames, IgnoreFrom: set.IgnoreCIDRs, IdleAfter: set.IdleAfter,
+		BusyCheck: wire.BusyCheck(set.BusyCheck), HealthChecks: HealthChecks(set),
+		Connections: set.KeepAwakeConnections, Outbound: set.KeepAwakeOutbound, Load: set.MaxScale > 0 && !sizedElsewhere,
+	}
+	m.Interval = interval(set.IdleAfter, m.Load)
+	for _, service := range services {
+		for _, port := range service.Spec.Ports {
+			if !serviceport.IsTCP(port) || serviceport.Ignored(set, port, declared) {
+				continue
+			}
+			addTarget(&m.Ports, &m.PortNames, port)
+			if serviceport.ForScrapes(port, declared) {
+				addTarget(&m.ScrapePorts, &m.ScrapePortNames, port)
+			}
+		}
+	}
+	return m
+}
+
+// HealthChecks are the requests that the settings ignore.
+func HealthChecks(set *settings.Settings) healthcheck.Rules {
+	return healthcheck.Rules{Paths: set.IgnorePaths, Agents: set.IgnoreAgents}
+}
+
+// IgnoreFrom joins ranges and pods' addresses, and cuts the list just past its limit. It leaves out the activators: what
+// they pass on has been judged by its real source.
+func IgnoreFrom(ranges []netip.Prefix, pods, activators []netip.Addr) ([]netip.Prefix, error) {
+	var builder netipx.IPSetBuilder
+	for _, prefix := range ranges {
+		builder.AddPrefix(prefix)
+	}
+	for _, addr := range activators {
+		builder.Remove(addr)
+	}
+	set, err := builder.IPSet()
+	all := set.Prefixes()
+	for _, addr := range pods {
+		all = append(all, netip.PrefixFrom(addr, addr.BitLen()))
+	}
+	// The cache lists pods in any order, and a directive is sent again whenever it differs.
+	slices.SortFunc(all, netipx.ComparePrefix)
+	all = slices.Compact(all)
+	return all[:min(len(all), limits.IgnoredAddresses+1)], err
+}
+
+// addTarget adds the port's target to the one of two sorted lists that suits it.
+func addTarget(numbers *[]uint16, names *[]string, port corev1.ServicePort) {
+	if number, ok := serviceport.Target(port, nil); ok {
+		*numbers = insertSorted(*numbers, uint16(number))
+	} else {
+		*names = insertSorted(*names, port.TargetPort.StrVal)
+	}
+}
+
+func insertSorted[T cmp.Ordered](list []T, item T) []T {
+	if at, found := slices.BinarySearch(list, item); !found {
+		return slices.Insert(list, at, item)
+	}
+	return list
+}
+
+// interval is long where that costs nothing: the last check before sleep asks for a fresh sample anyway.
+func interval(idleAfter time.Duration, load bool) time.Duration {
+	const shortest, longest = time.Second, 10 * time.Second
+	switch {
+	case load:
+		return shortest
+	case idleAfter == 0:
+		return longest
+	}
+	return min(max(idleAfter/5, shortest), longest)
+}

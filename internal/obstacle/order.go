@@ -1,0 +1,85 @@
+package obstacle
+
+import (
+	"slices"
+	"time"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/limits"
+)
+
+// Around asks what other objects in the cluster have to say. Each is asked only if nothing has come before it.
+type Around struct {
+	// Dependencies gives the problem with depends-on.
+	Dependencies func() (string, error)
+	// IgnoredAddresses is how many ignore-from stands for.
+	IgnoredAddresses int
+	APIServer        func() (Verdict, error)
+	// Activator says why it could not stand in. Only the controller can tell, so it may be nil.
+	Activator func() Verdict
+	// Policy gives the problem with NetworkPolicies.
+	Policy func() (string, error)
+}
+
+// First gives the first thing that rules out sleep, whatever the traffic and the time.
+func First(s *cluster.Subject, around Around) (Verdict, error) {
+	own := Of(s)
+	if own.LeftAlone() || own.Reason == api.ReasonInvalidSetting {
+		return own, nil
+	}
+	if problem, err := around.Dependencies(); err != nil || problem != "" {
+		return invalid("%sdepends-on: %.800s", api.Prefix, problem), err
+	}
+	if around.IgnoredAddresses > limits.IgnoredAddresses {
+		return invalid("%signore-from: it stands for more than %d addresses; use CIDRs, or fewer namespaces", api.Prefix, limits.IgnoredAddresses), nil
+	}
+	if own.Found() {
+		return own, nil
+	}
+	if called, err := around.APIServer(); err != nil || called.Found() {
+		return called, err
+	}
+	if around.Activator != nil {
+		if lacking := around.Activator(); lacking.Found() {
+			return lacking, nil
+		}
+	}
+	if why, err := around.Policy(); err != nil || why != "" {
+		return Verdict{Reason: api.ReasonNetworkPolicy, Message: why}, err
+	}
+	return Verdict{}, nil
+}
+
+func invalid(format string, args ...any) Verdict {
+	return New(api.ReasonInvalidSetting, "Staying awake until this is corrected: "+format, args...)
+}
+
+// Paused is the verdict on every workload while Lull is paused.
+var Paused = New(api.ReasonPaused, "Lull is paused. Set the chart value paused to false to resume.")
+
+// Disabled says whether somebody has turned sleep off.
+func Disabled(s *cluster.Subject, paused bool) Verdict {
+	switch {
+	case paused:
+		return Paused
+	case s.Settings.IdleAfter == 0:
+		return New(api.ReasonSleepDisabled, "%sidle-after is never.", api.Prefix)
+	}
+	return Verdict{}
+}
+
+// ForNow gives what keeps the workload up at this moment, and will pass by itself.
+func ForNow(s *cluster.Subject, now time.Time) Verdict {
+	set := &s.Settings
+	switch {
+	case now.Before(set.AwakeUntil):
+		return New(api.ReasonHeldAwake, "%sawake-until holds it awake until %s.", api.Prefix, set.AwakeUntil.UTC().Format(time.RFC3339))
+	case set.AwakeDuring.Contains(now):
+		return New(api.ReasonAwakeHours, "%sawake-during keeps it awake: %.200q.", api.Prefix, set.Given["awake-during"])
+	}
+	if i := slices.IndexFunc(s.Dependents, func(w *cluster.Workload) bool { return !w.Suspended() }); i >= 0 {
+		return New(api.ReasonNeeded, "%s depends on it, and is not asleep.", s.Dependents[i].Ref.Target())
+	}
+	return Verdict{}
+}

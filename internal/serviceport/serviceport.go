@@ -1,0 +1,75 @@
+// Package serviceport says what one port of a Service is to the pods behind it.
+package serviceport
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/api/settings"
+)
+
+// IsTCP reports whether the activator could stand in for the port.
+func IsTCP(port corev1.ServicePort) bool {
+	return port.Protocol == "" || port.Protocol == corev1.ProtocolTCP
+}
+
+// TCP lists the Service's ports that the activator could stand in for.
+func TCP(service *corev1.Service) []corev1.ServicePort {
+	return slices.DeleteFunc(slices.Clone(service.Spec.Ports), func(port corev1.ServicePort) bool { return !IsTCP(port) })
+}
+
+// Target resolves the port for a pod that declares these container ports.
+func Target(port corev1.ServicePort, declared []corev1.ContainerPort) (int32, bool) {
+	if port.TargetPort.Type == intstr.Int {
+		return cmp.Or(port.TargetPort.IntVal, port.Port), true
+	}
+	for _, p := range declared {
+		if p.Name == port.TargetPort.StrVal {
+			return p.ContainerPort, true
+		}
+	}
+	return 0, false
+}
+
+// Ignored reports whether ignore-ports names the port or its target, by number or by name.
+func Ignored(s *settings.Settings, port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	target, _ := Target(port, declared)
+	listed := func(numbers []uint16) bool {
+		return slices.Contains(numbers, uint16(port.Port)) || slices.Contains(numbers, uint16(target))
+	}
+	return listed(s.IgnorePorts) || port.Protocol == corev1.ProtocolUDP && listed(s.IgnoreUDPPorts) ||
+		anyName(port, declared, func(name string) bool { return slices.Contains(s.IgnorePortNames, name) })
+}
+
+// ForScrapes reports whether the port, or the container's behind it, is named for metrics.
+func ForScrapes(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	return namedFor(port, declared, "metrics", "metric", "exporter")
+}
+
+// ServesClients is false for a port that only monitoring and probes would call. Those never wake a workload.
+func ServesClients(port corev1.ServicePort, declared []corev1.ContainerPort) bool {
+	return !ForScrapes(port, declared) && !namedFor(port, declared, "health", "healthz", "probe", "probes", "pprof")
+}
+
+func namedFor(port corev1.ServicePort, declared []corev1.ContainerPort, words ...string) bool {
+	return anyName(port, declared, func(name string) bool {
+		for part := range strings.SplitSeq(name, "-") {
+			if slices.Contains(words, part) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// anyName tries the name of the Service's port, and those of the container's behind it.
+func anyName(port corev1.ServicePort, declared []corev1.ContainerPort, matches func(string) bool) bool {
+	target, _ := Target(port, declared)
+	return matches(port.Name) || matches(port.TargetPort.StrVal) || slices.ContainsFunc(declared, func(p corev1.ContainerPort) bool {
+		return p.ContainerPort == target && cmp.Or(p.Protocol, corev1.ProtocolTCP) == cmp.Or(port.Protocol, corev1.ProtocolTCP) && matches(p.Name)
+	})
+}
