@@ -81,7 +81,8 @@ test: ## Run the unit tests, then the end-to-end tests
 		test -z "$$CI"; \
 	fi
 
-test-slow: ## Run all that is too slow for CI: the longest end-to-end tests, every fault and the benchmarks
+test-slow: ## Run all that is too slow for CI: a long simulation, the longest end-to-end tests, every fault and the benchmarks
+	go test ./controller/sleep -run=Simulation -histories=2000 -timeout=1h
 	$(MAKE) e2e-all LONG=1 FROM=$(RELEASED)
 	$(MAKE) soak bench BUILD=0
 

@@ -3,6 +3,7 @@ package activator
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -37,10 +38,13 @@ type rig struct {
 	offers map[string]Offer
 	wakes  int
 	held   map[string]int
+	// failures is how many wakes fail at first, and covers is how long each of the others stands for.
+	failures int
+	covers   time.Duration
 }
 
 func newRig(t *testing.T, maxHeld int) *rig {
-	r := &rig{t: t, offers: map[string]Offer{}, held: map[string]int{}}
+	r := &rig{t: t, offers: map[string]Offer{}, held: map[string]int{}, covers: time.Hour}
 	r.rules = Rules{WakeTimeout: time.Hour, HealthChecks: healthcheck.Rules{Paths: []string{"/healthz"}}}
 	r.Activator = New(t.Context(), r, maxHeld, zap.NewNop())
 	return r
@@ -62,9 +66,24 @@ func (r *rig) Offer(_ context.Context, target Target) (offer Offer) {
 	return offer
 }
 
-func (r *rig) Wake(context.Context, Target, wake.Cause) (time.Time, error) {
-	r.with(func() { r.wakes++ })
-	return time.Now().Add(time.Hour), nil
+func (r *rig) Wake(context.Context, Target, wake.Cause) (covered time.Time, err error) {
+	r.with(func() {
+		r.wakes++
+		covered = time.Now().Add(r.covers)
+		if r.wakes <= r.failures {
+			err = errors.New("the API server is away")
+		}
+	})
+	return covered, err
+}
+
+func (r *rig) waitWakes(want int) {
+	r.t.Helper()
+	for deadline, got := time.Now().Add(patience), -1; got != want; time.Sleep(time.Millisecond) {
+		if r.with(func() { got = r.wakes }); time.Now().After(deadline) {
+			r.t.Fatalf("there were %d wakes, want %d", got, want)
+		}
+	}
 }
 
 func (r *rig) Failure(context.Context, Target) string { return "<it keeps crashing>" }
@@ -161,11 +180,7 @@ func TestAnswersAtZero(t *testing.T) {
 			if got := r.send(r.open("web"), c.request).answer(); !strings.Contains(got, c.want) {
 				t.Errorf("got %q", got)
 			}
-			for deadline, wakes := time.Now().Add(patience), -1; wakes != c.wakes; time.Sleep(time.Millisecond) {
-				if r.with(func() { wakes = r.wakes }); time.Now().After(deadline) {
-					t.Fatalf("it caused %d wakes", wakes)
-				}
-			}
+			r.waitWakes(c.wakes)
 		})
 	}
 }
@@ -258,4 +273,28 @@ func TestABrowserThatConnectsAheadGetsTheWaitingPage(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	r.waitHeld("web", 0)
+}
+
+func TestAWakeThatFailsIsTriedAgain(t *testing.T) {
+	r := newRig(t, 10)
+	r.failures = 2
+	c := r.send(r.open("web"), get+"\r\n")
+	r.waitWakes(3)
+	r.addPod("web", "pod", 0)
+	if got := c.answer(); got != "200 pod close=false" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAConnectionAfterTheFenceHasLapsedWritesAnother(t *testing.T) {
+	r := newRig(t, 10)
+	r.covers = time.Nanosecond
+	g := r.open("web")
+	r.addPod("web", "pod", 0)
+	for n := 1; n <= 3; n++ {
+		if got := r.send(g, get+"\r\n").answer(); got != "200 pod close=false" {
+			t.Fatalf("got %q", got)
+		}
+		r.waitWakes(n)
+	}
 }

@@ -6,9 +6,12 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"lull.dev/lull/api"
 	"lull.dev/lull/controller/internal/clustertest"
 	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/leader"
@@ -27,9 +30,7 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	view, kube := clustertest.New(t, wide, narrow)
 	p := &Publisher{
 		View: view, Client: kube, Election: &leader.Election{}, Ports: PortRange{20000, 20009},
-		NEGs: func(*corev1.Service) neg.Routing {
-			return neg.Routing{Activator: true, Pods: true, PodsGone: true}
-		},
+		NEGs:           noNEGs,
 		IdledElsewhere: func(*corev1.Service) bool { return false },
 		ports:          allocator{share: 3},
 	}
@@ -47,4 +48,35 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	if _, err := p.Reconcile(t.Context(), client.ObjectKeyFromObject(narrow)); err != nil || !p.Stands(t.Context(), narrow) {
 		t.Errorf("a Service within the share was not published: %v", err)
 	}
+}
+
+func TestTheActivatorStaysUntilEveryDeclaredPortIsServed(t *testing.T) {
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "both"}}
+	objects := []client.Object{service}
+	for _, name := range []string{"quick", "slow", "undeclared"} {
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: name, TargetPort: intstr.FromString(name)})
+		workload := clustertest.Deployment(name, 1, nil)
+		workload.Spec.Template.Spec.Containers = []corev1.Container{{Ports: []corev1.ContainerPort{{Name: name, ContainerPort: 8080}}}}
+		objects = append(objects, workload)
+	}
+	view, kube := clustertest.New(t, objects...)
+	p := &Publisher{View: view, Election: &leader.Election{}, NEGs: noNEGs}
+	for _, name := range []string{"quick", "slow"} {
+		if p.served(t.Context(), service, []api.Ref{clustertest.Ref("quick"), clustertest.Ref("slow")}) {
+			t.Errorf("it counts as served before port %s is", name)
+		}
+		if err := kube.Create(t.Context(), &discoveryv1.EndpointSlice{
+			ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: service.Name}},
+			Ports:      []discoveryv1.EndpointPort{{Name: &name, Port: new(int32(8080))}}, Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}}},
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !p.served(t.Context(), service, []api.Ref{clustertest.Ref("quick"), clustertest.Ref("slow")}) {
+		t.Error("it waits for a port that none of its workloads has")
+	}
+}
+
+func noNEGs(*corev1.Service) neg.Routing {
+	return neg.Routing{Activator: true, Pods: true, PodsGone: true}
 }

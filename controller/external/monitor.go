@@ -21,11 +21,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/internal/fairqueue"
 	"lull.dev/lull/controller/internal/syncmap"
 	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
+	"lull.dev/lull/internal/limits"
 )
 
 // workers is for each of the two controllers. A rack that loses power changes many workloads at once.
@@ -41,6 +43,7 @@ type monitor struct {
 	trigger watches.Trigger[reconcile.Request]
 	// watched holds pingers, which end with the term too.
 	watched leader.PerTerm[watchList]
+	budget  leader.PerTerm[budget]
 }
 
 type watchList struct {
@@ -98,9 +101,15 @@ func (m *monitor) reconcile(ctx context.Context, request reconcile.Request) (rec
 	if err != nil {
 		return reconcile.Result{}, err
 	}
+	admitted, err := m.budget.Get(m.Election).admits(ctx, m.client, workload, m.now())
+	if err != nil {
+		return reconcile.Result{}, err
+	}
 	var found findings
 	var wanted *probe
-	if refusal != "" {
+	if !admitted {
+		found.refusal, found.why = string(api.ReasonOverLimit), fmt.Sprintf("Its namespace has %d older ExternalWorkloads, which is the limit", limits.NamespaceExternalWorkloads)
+	} else if refusal != "" {
 		found.refusal, found.why = ReasonAddressRefused, refusal
 	} else if wanted, err = probeOf(&workload.Spec, addrs); err != nil {
 		found.refusal, found.why = ReasonInvalidPing, err.Error()

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/limits"
 )
 
 // Up to fewPolicies are listed on every call. More are listed once in each staleness, because the cost of
@@ -128,11 +129,14 @@ func newIndex(items []networkingv1.NetworkPolicy, previous *index) *index {
 	for _, p := range all {
 		x.byNamespace[p.namespace] = append(x.byNamespace[p.namespace], p)
 		x.anyEgress = x.anyEgress || p.isolates[egress]
-		if p.isolates[egress] && p.looksAbroad() {
-			x.abroad = append(x.abroad, p)
-		}
 	}
+	x.abroad = slices.DeleteFunc(all, func(p *policy) bool { return !p.isolates[egress] || !p.looksAbroad() || x.overLimit(p.namespace) })
 	return x
+}
+
+// overLimit reports whether a namespace has too many policies to compare each with each.
+func (x *index) overLimit(namespace string) bool {
+	return len(x.byNamespace[namespace]) > limits.NamespacePolicies
 }
 
 func (x *index) isolating(d direction, pod *party) policies {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/limits"
 )
 
 // Obstacle says why a client that can reach these ports of the target now could not reach them through
@@ -32,6 +33,9 @@ func (c *Checker) judge(ctx context.Context, target Target, ports []intstr.IntOr
 	d, err := c.detour(ctx, target, ports)
 	if d == nil {
 		return nil, "", err
+	}
+	if d.index.overLimit(target.Namespace) {
+		return d, fmt.Sprintf("Its namespace has more than %d NetworkPolicies, which is too many to tell whether they would let it wake. Merge some.", limits.NamespacePolicies), nil
 	}
 	for _, leg := range []func(*party) string{d.intoTarget, d.outOfActivator, d.intoActivator} {
 		for _, activator := range d.activators {

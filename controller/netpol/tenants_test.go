@@ -2,6 +2,7 @@ package netpol
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -9,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/tools/record"
+
+	"lull.dev/lull/internal/limits"
 )
 
 const toAnyAddress = onlyEgress + "[{to: [{ipBlock: {cidr: 0.0.0.0/0}}], ports: [{port: 8080}]}]"
@@ -58,5 +61,14 @@ func TestAStuckPodDelaysNoClientFromOutside(t *testing.T) {
 				t.Errorf("%s was refused, or waited for %s", source, time.Since(start))
 			}
 		})
+	}
+}
+
+func TestTooManyPoliciesCountOnlyAgainstTheirOwnNamespace(t *testing.T) {
+	for namespace, want := range map[string]string{"trusted": "", "shop": "more than 500 NetworkPolicies"} {
+		_, checker := newWorld(t, slices.Repeat([]string{namespace + ": " + toAnyAddress}, limits.NamespacePolicies+1)...)
+		if got, err := checker.TenantObstacle(t.Context(), web, []intstr.IntOrString{http}); err != nil || !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("with them in %s: %q, %v", namespace, got, err)
+		}
 	}
 }

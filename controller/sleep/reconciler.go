@@ -56,6 +56,7 @@ type Reconciler struct {
 
 	cluster.Trigger[api.Ref]
 	tracked leader.PerTerm[syncmap.Map[api.Ref, *tracked]]
+	ignored leader.PerTerm[addressBudget]
 	// simulated takes the place of the Hub, in the simulation.
 	simulated sidecars
 }

@@ -93,7 +93,7 @@ func (h *history) start(pod *controllerPod) {
 	holding.Ports = r
 	r.reconciler = &Reconciler{
 		View: view, Client: kube, Election: &r.election, Publisher: publisher, Waker: waker, Policies: policies, Events: events, Grace: h.grace,
-		Autoscaler: autoscale.New(autoscale.Options{View: view, Log: zap.NewNop()}), Log: h.log, simulated: r,
+		Autoscaler: autoscale.New(autoscale.Options{View: view, Stats: &stats.Hub{}, Log: zap.NewNop()}), Log: h.log, simulated: r,
 	}
 	if err := errors.Join(
 		cluster.Index(r.ctx, r.manager.Cache), cluster.IndexAPICallers(r.ctx, r.manager.Cache),

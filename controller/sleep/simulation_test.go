@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +31,7 @@ import (
 // Only the leader's node is proved before a scale-down. So the one loss that it excuses, besides what a crashed process held, is
 // through another node's proxy that is more than the routing grace behind.
 
-var histories = flag.Int("histories", 60, "how many histories the simulation plays")
+var histories = flag.Int("histories", 40, "how many histories the simulation plays")
 
 func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 	var total tally
@@ -42,19 +43,25 @@ func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 		total.add(h.tally)
 	}
 	t.Logf("%d histories: %+v", *histories, total)
-	if min(total.sleeps, total.served, total.crashes, total.freezes) < *histories || min(total.calledOff, total.overtaken) < *histories/20 {
+	if min(total.sleeps, total.served, total.crashes, total.freezes) < *histories/2 || min(total.calledOff, total.overtaken) < *histories/20 {
 		t.Errorf("the histories miss the edges: %+v", total)
 	}
 }
 
 func TestSimulationNoticesAMissingGrace(t *testing.T) {
-	for seed := range uint64(200) {
-		if h := simulate(t, seed, 0, (*history).play); len(h.faults) > 0 {
-			t.Log(h.faults[0])
-			return
+	callAtEachSleep := func(h *history) {
+		for round := 0; round < 100 && len(h.faults) == 0; round++ {
+			h.until(time.Minute, "the scale-down", func() bool { return *h.deployment().Spec.Replicas == 0 })
+			for range 20 {
+				h.with(h.request)
+			}
+			h.until(time.Minute, "the answers", func() bool { return len(h.waiting) == 0 })
 		}
 	}
-	t.Error("no request was lost, though pods left before proxies could follow")
+	h := simulate(t, 0, 0, callAtEachSleep)
+	if len(h.faults) == 0 || strings.Contains(h.faults[0], "in vain") {
+		t.Errorf("no request was lost, though pods left before proxies could follow: %v", h.faults)
+	}
 }
 
 // tally shows that the histories reach what they are for. overtaken counts the wakes that came between

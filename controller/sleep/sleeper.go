@@ -104,6 +104,7 @@ func (r *Reconciler) forget(ctx context.Context, ref api.Ref, remaining *endpoin
 		return nil
 	}
 	r.tracked.Get(r.Election).Delete(ref)
+	r.ignored.Get(r.Election).claim(ref, 0)
 	r.Autoscaler.Track(ref, false)
 	r.Publisher.Demand(ref, remaining)
 	metrics.Forget(ref)

@@ -16,7 +16,6 @@ import (
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/obstacle"
-	"lull.dev/lull/internal/wire"
 )
 
 func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
@@ -29,7 +28,11 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	}
 	t.scrapers = r.scrapers(ctx, t, s.Samples)
 	s.Metering.Scrapers = t.scrapers
-	if s.Obstacle, err = r.obstacle(ctx, s.Subject, s.Metering); err != nil {
+	ignoresTooMany := !r.ignored.Get(r.Election).claim(m.Ref, len(s.Metering.IgnoreFrom))
+	if ignoresTooMany {
+		s.Metering.IgnoreFrom = nil
+	}
+	if s.Obstacle, err = r.obstacle(ctx, s.Subject, ignoresTooMany); err != nil {
 		return s, err
 	}
 	if t.unit.State() == v1alpha1.Asleep && !m.Suspended() {
@@ -70,15 +73,15 @@ func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[strin
 }
 
 // obstacle gives the first thing that rules out sleep, with what only the controller can tell.
-func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, metering wire.Metering) (Verdict, error) {
+func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTooMany bool) (Verdict, error) {
 	found, err := obstacle.First(s, obstacle.Around{
 		Dependencies: func() (problem string, err error) {
 			_, problem, err = r.View.Dependencies(ctx, s.Managed)
 			return problem, err
 		},
-		IgnoredAddresses: len(metering.IgnoreFrom),
-		APIServer:        func() (obstacle.Verdict, error) { return obstacle.FromAPIServer(ctx, r.View, s) },
-		Activator:        func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
+		IgnoresTooMany: ignoresTooMany,
+		APIServer:      func() (obstacle.Verdict, error) { return obstacle.FromAPIServer(ctx, r.View, s) },
+		Activator:      func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
 		Policy: func() (string, error) {
 			return r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())
 		},

@@ -13,6 +13,12 @@ const (
 	Dependencies = 128
 	// IgnoredAddresses bounds what ignore-from stands for, with its namespaces' pods.
 	IgnoredAddresses = 5000
+	// NamespaceIgnoredAddresses bounds the sum of those over a namespace's workloads.
+	NamespaceIgnoredAddresses = 250_000
+	// NamespacePolicies bounds the NetworkPolicies of a namespace that are compared with each other.
+	NamespacePolicies = 500
+	// NamespaceExternalWorkloads bounds those of one namespace that are checked and published.
+	NamespaceExternalWorkloads = 500
 	// NamespacePorts is the default for how many of the activator's ports one namespace may hold.
 	NamespacePorts = 2000
 	// NamespaceNEGPorts bounds the Service ports of one namespace that get NEGs.

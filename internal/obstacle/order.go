@@ -13,9 +13,9 @@ import (
 type Around struct {
 	// Dependencies gives the problem with depends-on.
 	Dependencies func() (string, error)
-	// IgnoredAddresses is how many ignore-from stands for.
-	IgnoredAddresses int
-	APIServer        func() (Verdict, error)
+	// IgnoresTooMany says that ignore-from stands for more addresses than the workload may have.
+	IgnoresTooMany bool
+	APIServer      func() (Verdict, error)
 	// Activator says why it could not stand in. Only the controller can tell, so it may be nil.
 	Activator func() Verdict
 	// Policy gives the problem with NetworkPolicies.
@@ -31,8 +31,9 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 	if problem, err := around.Dependencies(); err != nil || problem != "" {
 		return invalid("%sdepends-on: %.800s", api.Prefix, problem), err
 	}
-	if around.IgnoredAddresses > limits.IgnoredAddresses {
-		return invalid("%signore-from: it stands for more than %d addresses; use CIDRs, or fewer namespaces", api.Prefix, limits.IgnoredAddresses), nil
+	if around.IgnoresTooMany {
+		return invalid("%signore-from: it stands for more than %d addresses, or %d with its namespace's other workloads; use CIDRs, or fewer namespaces",
+			api.Prefix, limits.IgnoredAddresses, limits.NamespaceIgnoredAddresses), nil
 	}
 	if own.Found() {
 		return own, nil

@@ -36,7 +36,7 @@ spec:
     env:
     - name: LULL_CONFIG
       value: '{"target":"Deployment/web","containers":[{"name":"app","ports":[{"name":"http","number":8080}]}],"metering":{"interval":1000000000,"ports":[9090],"portNames":["http","secure"],"healthChecks":{"paths":["/healthz","/livez","/readyz"],"agents":["kube-probe/","googlehc/","elb-healthchecker/","amazon-route53-health-check","envoy/hc","consul
-        health check","edge health probe","azure traffic manager endpoint monitor"]}}}'
+        health check","edge health probe","azure traffic manager endpoint monitor"]},"scrapePorts":[9090],"idleAfter":900000000000}}'
     - name: LULL_POD_NAME
       valueFrom:
         fieldRef:

@@ -60,7 +60,7 @@ spec:
     env:
     - name: LULL_CONFIG
       value: '{"target":"Deployment/web","containers":[{"name":"app","ports":[{"name":"http","number":8080}],"readiness":{"kind":"https","port":8080,"path":"/ready?\u0024(HOME)","headers":[{"name":"Host","value":"web"}],"initialDelaySeconds":3,"periodSeconds":10,"timeoutSeconds":1,"successThreshold":1},"liveness":{"kind":"tcp","port":8080,"periodSeconds":1,"timeoutSeconds":1,"successThreshold":1}},{"name":"worker","readiness":{"kind":"other","periodSeconds":10,"timeoutSeconds":1,"successThreshold":1}},{"name":"native","startup":{"kind":"grpc","port":9000,"service":"health","periodSeconds":10,"timeoutSeconds":1,"successThreshold":1}}],"gated":true,"metering":{"interval":1000000000,"ports":[9090],"portNames":["http","secure"],"healthChecks":{"paths":["/healthz","/livez","/readyz"],"agents":["kube-probe/","googlehc/","elb-healthchecker/","amazon-route53-health-check","envoy/hc","consul
-        health check","edge health probe","azure traffic manager endpoint monitor"]},"load":true}}'
+        health check","edge health probe","azure traffic manager endpoint monitor"]},"scrapePorts":[9090],"idleAfter":900000000000,"load":true}}'
     - name: LULL_POD_NAME
       valueFrom:
         fieldRef:

@@ -1,0 +1,73 @@
+package cluster_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/clustertest"
+	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/timing"
+)
+
+func TestSettingsFollowTheWorkloadAndItsNamespace(t *testing.T) {
+	view, kube := clustertest.New(t, clustertest.Deployment("web", 1, nil))
+	for _, c := range []struct {
+		object client.Object
+		key    client.ObjectKey
+		value  time.Duration
+	}{
+		{&corev1.Namespace{}, client.ObjectKey{Name: clustertest.Shop}, time.Hour},
+		{&corev1.Namespace{}, client.ObjectKey{Name: clustertest.Shop}, 2 * time.Hour},
+		{&appsv1.Deployment{}, client.ObjectKey{Namespace: clustertest.Shop, Name: "web"}, 3 * time.Hour},
+	} {
+		err := kube.Get(t.Context(), c.key, c.object)
+		c.object.SetAnnotations(map[string]string{api.Prefix + "idle-after": c.value.String()})
+		if err = errors.Join(err, kube.Update(t.Context(), c.object)); err != nil {
+			t.Fatal(err)
+		}
+		if m, err := view.Managed(t.Context(), clustertest.Ref("web")); err != nil || m.Settings.IdleAfter != c.value {
+			t.Errorf("after it was set to %s on the %T: %+v, %v", c.value, c.object, m, err)
+		}
+	}
+}
+
+// hung is a cache that has every object, and an API server that never answers.
+type hung struct{ client.Reader }
+
+func (hung) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+	object.SetNamespace(key.Namespace)
+	object.SetName(key.Name)
+	return nil
+}
+
+func (hung) RoundTrip(request *http.Request) (*http.Response, error) {
+	<-request.Context().Done()
+	return nil, request.Context().Err()
+}
+
+func TestReadingAnExtraKindDoesNotWaitForAHungAPIServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rollout := kinds.Kind{GroupVersionKind: schema.GroupVersionKind{Group: "argoproj.io", Version: "v1alpha1", Kind: "Rollout"}, Resource: "rollouts"}
+		anyPath := discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Host: "api.invalid", Transport: hung{}})
+		view := &cluster.View{Cache: hung{}, REST: anyPath.RESTClient(), Kinds: kinds.Extra{rollout}}
+		began := time.Now()
+		_, err := view.Workload(t.Context(), api.Ref{Namespace: "shop", Kind: rollout.Kind, Name: "web"})
+		if err == nil || !strings.Contains(err.Error(), "scale subresource") || time.Since(began) != timing.ScaleRead {
+			t.Errorf("after %s: %v", time.Since(began), err)
+		}
+	})
+}

@@ -1,0 +1,48 @@
+package external
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/internal/syncmap"
+	"lull.dev/lull/internal/limits"
+)
+
+// recount is how long one count of a namespace's workloads stands.
+const recount = time.Second
+
+// budget admits each namespace's oldest workloads, so that every leader finds the same, and a new one takes no machine out.
+type budget struct{ counts syncmap.Map[string, count] }
+
+type count struct {
+	at time.Time
+	// last is the newest that is admitted, or nil where all are.
+	last *v1alpha1.ExternalWorkload
+}
+
+func byAge(a, b *v1alpha1.ExternalWorkload) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+}
+
+func (b *budget) admits(ctx context.Context, cache client.Reader, workload *v1alpha1.ExternalWorkload, now time.Time) (bool, error) {
+	known, _ := b.counts.Load(workload.Namespace)
+	if now.Sub(known.at) >= recount {
+		var list v1alpha1.ExternalWorkloadList
+		if err := cache.List(ctx, &list, client.InNamespace(workload.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+			return false, fmt.Errorf("count the ExternalWorkloads of namespace %s: %w", workload.Namespace, err)
+		}
+		known = count{at: now}
+		if len(list.Items) >= limits.NamespaceExternalWorkloads {
+			slices.SortFunc(list.Items, func(a, b v1alpha1.ExternalWorkload) int { return byAge(&a, &b) })
+			known.last = new(list.Items[limits.NamespaceExternalWorkloads-1])
+		}
+		b.counts.Store(workload.Namespace, known)
+	}
+	return known.last == nil || byAge(workload, known.last) <= 0, nil
+}

@@ -1,0 +1,183 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/backends"
+	"lull.dev/lull/controller/neg"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/test/harness"
+)
+
+// over is how many times each limit the greedy namespace asks for.
+const over = 10
+
+func TestBesideAGreedyTenant(t *testing.T) {
+	e, _ := exclusive(t)
+	e.UpgradeLull("--set", "externalWorkloads.enabled=true", "--set", "externalWorkloads.allowedCIDRs={192.168.7.0/24}")
+	e.WaitRetired(harness.Controller)
+	web := e.Deploy("web", harness.Setting("idle-after", "2s"))
+	cycles := func() (sleep, wake time.Duration) {
+		var sleeps, wakes []time.Duration
+		web.WaitAsleep()
+		for range max(1, *runs/2) {
+			rest()
+			wakes = append(wakes, web.Get("/").Took)
+			answered := time.Now()
+			web.WaitReady(1)
+			web.WaitAsleep()
+			sleeps = append(sleeps, time.Since(answered))
+		}
+		return median(sleeps), median(wakes)
+	}
+
+	sleepAlone, wakeAlone := cycles()
+	stop := beGreedy(e.NewNamespace())
+	sleep, wake := cycles()
+	stop()
+	var mebibytes float64
+	for _, pid := range controllerPIDs(e) {
+		process, err := procfs.NewProc(pid)
+		e.Must(err)
+		status, err := process.NewStatus()
+		e.Must(err)
+		mebibytes = max(mebibytes, float64(status.VmHWM)/(1<<20))
+	}
+	sleepRatio, wakeRatio := float64(sleep)/float64(sleepAlone), float64(wake)/float64(wakeAlone)
+	report(t, "Beside a namespace at ten times each limit: sleep, wake, the controller's memory",
+		fmt.Sprintf("%.2f×, %.2f×, %.1f MiB", sleepRatio, wakeRatio, mebibytes), "alone: "+seconds(sleepAlone)+", "+seconds(wakeAlone),
+		"1.2×, 150 MiB", max(sleepRatio, wakeRatio) <= 1.2 && mebibytes < 150)
+}
+
+// beGreedy fills the namespace, and then keeps changing its workloads until it is stopped.
+func beGreedy(e *harness.Env) (stop func()) {
+	names := func(prefix string, n int) string {
+		list := make([]string, n)
+		for i := range list {
+			list[i] = fmt.Sprint(prefix, i)
+		}
+		return strings.Join(list, ",")
+	}
+	long := func(name, prefix string) harness.Option {
+		return harness.Setting(name, names(prefix+strings.Repeat("x", limits.SettingBytes/limits.ListItems-5), over*limits.ListItems))
+	}
+	misspelt := func(s *harness.Spec) {
+		for i := range over * limits.UnknownSettings {
+			harness.Setting(fmt.Sprint("idle-aftr", i), "1m")(s)
+		}
+	}
+	// Its pods never get an address. That also leaves out the cost of running them, which is not Lull's.
+	stuck := func(s *harness.Spec) {
+		s.Pod.Spec.Volumes = append(s.Pod.Spec.Volumes, corev1.Volume{Name: "missing", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "missing"}}})
+		s.Pod.Spec.Containers[0].VolumeMounts = append(s.Pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "missing", MountPath: "/missing"})
+	}
+	var workloads []*harness.Workload
+	for i := range 8 {
+		workloads = append(workloads, e.Deploy(fmt.Sprint("wordy-", i), harness.Asleep, stuck, misspelt, long("depends-on", "d"), long("ignore-from", "n")))
+	}
+
+	// Six lists that are each within their limits lead to more than ten times as many names as are followed.
+	const lists = over*limits.Dependencies/limits.ListItems + 1
+	for i := range lists {
+		workloads = append(workloads, e.Deploy(fmt.Sprint("list-", i), harness.Asleep, stuck, harness.Setting("depends-on", names(fmt.Sprint("gone-", i, "-"), limits.ListItems))))
+	}
+	workloads = append(workloads, e.Deploy("root", harness.Asleep, stuck, harness.Setting("depends-on", names("list-", lists))))
+
+	wide := e.Deploy("wide", harness.Asleep, stuck)
+	createAll(e, append(crowd(e.Namespace), wideService(e, wide.Name)))
+	wide.WaitEvent(api.ReasonOverLimit)
+	e.Within(10*time.Minute, "every ExternalWorkload to be judged", func() error {
+		var all v1alpha1.ExternalWorkloadList
+		e.Must(e.Client.List(e.Ctx, &all, client.InNamespace(e.Namespace)))
+		unjudged := slices.DeleteFunc(all.Items, func(w v1alpha1.ExternalWorkload) bool { return len(w.Status.Conditions) > 0 })
+		return harness.Expect(len(unjudged) == 0, "%d are not", len(unjudged))
+	})
+
+	ctx, cancel := context.WithCancel(e.Ctx)
+	var changing errgroup.Group
+	changing.Go(func() error {
+		workloads = append(workloads, wide)
+		for i := 0; ctx.Err() == nil; i++ {
+			patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%ds"}}}`, api.Prefix+"wake-timeout", 100+i))
+			if err := e.Client.Patch(e.Ctx, workloads[i%len(workloads)].Object(), patch); err != nil {
+				return err
+			}
+			time.Sleep(time.Second)
+		}
+		return nil
+	})
+	return func() {
+		cancel()
+		e.Must(changing.Wait())
+	}
+}
+
+// wideService has too many ports, and claims NEGs for too many in too many zones. kube-proxy is told to leave it alone: what its
+// rules would cost the node is not Lull's.
+func wideService(e *harness.Env, app string) *corev1.Service {
+	service := harness.Service("many", app, "http")
+	service.Labels = map[string]string{backends.ProxyNameLabel: "none"}
+	for port := range int32(over * limits.NamespacePorts) {
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", port), Port: 10000 + port, TargetPort: intstr.FromString("none")})
+	}
+	claimed := neg.Status{Groups: map[int32]string{}}
+	for i := range over * limits.NamespaceNEGPorts {
+		claimed.Groups[int32(10000+i)] = fmt.Sprint("neg-", i)
+	}
+	for i := range over * limits.NEGZones {
+		claimed.Zones = append(claimed.Zones, fmt.Sprint("zone-", i))
+	}
+	status, err := json.Marshal(claimed)
+	e.Must(err)
+	service.Annotations = map[string]string{api.NEGStatus: string(status)}
+	return service
+}
+
+// crowd is too many egress policies, which would each strand every sleeper, and too many external workloads.
+func crowd(namespace string) (objects []client.Object) {
+	for i := range over * limits.NamespacePolicies {
+		objects = append(objects, &networkingv1.NetworkPolicy{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("anywhere-", i)},
+			Spec: networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress}, Egress: []networkingv1.NetworkPolicyEgressRule{{
+				To:    []networkingv1.NetworkPolicyPeer{{IPBlock: &networkingv1.IPBlock{CIDR: "0.0.0.0/0"}}},
+				Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromString("http"))}},
+			}}},
+		})
+	}
+	for i := range over * limits.NamespaceExternalWorkloads {
+		objects = append(objects, &v1alpha1.ExternalWorkload{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("vm-", i)},
+			Spec:       v1alpha1.ExternalWorkloadSpec{Addresses: []string{"192.168.7.2"}},
+		})
+	}
+	return objects
+}
+
+func createAll(e *harness.Env, objects []client.Object) {
+	var creating errgroup.Group
+	creating.SetLimit(8)
+	for _, object := range objects {
+		object.SetNamespace(e.Namespace)
+		creating.Go(func() error { return e.Client.Create(e.Ctx, object) })
+	}
+	e.Must(creating.Wait())
+}
