@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	"pgregory.net/rapid"
 
 	"lull.dev/lull/api"
@@ -246,6 +247,25 @@ func TestBadTokensAreRefused(t *testing.T) {
 		refused("another audience", wire.Hello{Token: strings.Replace(s.token(), api.TokenAudience, "kubernetes", 1)})
 		r.deletePod(s)
 		refused("of a deleted pod", wire.Hello{Token: s.token(), UID: s.uid, Ticket: welcome.Ticket})
+	})
+}
+
+func TestAnUnmanagedPodCannotUseUpTheTokenReviews(t *testing.T) {
+	inRig(t, func(r *rig, _, _ *replica) {
+		stranger := r.newPod(other)
+		r.publish(stranger, stranger.Addr)
+		r.lock.Lock()
+		r.unmanaged[other] = true
+		r.lock.Unlock()
+		for range sourceBurst {
+			if _, _, err := r.call(stranger.Addr, wire.Hello{Token: stranger.token()}, nil); err == nil {
+				r.Fatal("it was let in")
+			}
+		}
+		const replicas = 2
+		if reviews := r.written(&authenticationv1.TokenReview{}); reviews == 0 || reviews > replicas*sourceBurst/failureCost {
+			r.Errorf("its %d hellos cost %d reviews", sourceBurst, reviews)
+		}
 	})
 }
 

@@ -125,3 +125,11 @@ func TestExternalWorkloads(t *testing.T) {
 		},
 	})
 }
+
+func TestAllowedCIDRsAloneGetAWarning(t *testing.T) {
+	notes := harness.New(t).Helm("upgrade", "lull", harness.Path("charts", "lull"), "--namespace", "lull-system", "--dry-run=client",
+		"--set", "externalWorkloads.allowedCIDRs={192.168.7.0/24}")
+	if !strings.Contains(notes, "allowedCIDRs has no effect") {
+		t.Errorf("Helm's output ends with %s", notes[max(0, len(notes)-500):])
+	}
+}
