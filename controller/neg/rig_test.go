@@ -89,7 +89,7 @@ func newRig(t testing.TB, zones int) *rig {
 
 func (r *rig) start(kube client.Client, options Options) {
 	r.Controller = newController(kube, options, Deps{Election: &leader.Election{}, View: r, Events: r.events, Log: zap.NewNop()})
-	r.Election.Lead(t.Context())
+	r.Election.Lead(r.t.Context())
 	r.now = func() time.Time { return r.clock }
 }
 

@@ -2,9 +2,8 @@ package sleep
 
 import (
 	"cmp"
-	"time"
-
 	"strings"
+	"time"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
