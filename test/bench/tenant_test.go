@@ -33,8 +33,8 @@ const over = 10
 
 func TestBesideAGreedyTenant(t *testing.T) {
 	e, _ := exclusive(t)
-	e.UpgradeLull("--set", "externalWorkloads.enabled=true", "--set", "externalWorkloads.allowedCIDRs={192.168.7.0/24}")
-	e.WaitRetired(harness.Controller)
+	cloud := e.ServeCompute()
+	e.RollController()
 	web := e.Deploy("web", harness.Setting("idle-after", "2s"))
 	cycles := func() (sleep, wake time.Duration) {
 		var sleeps, wakes []time.Duration
@@ -54,6 +54,10 @@ func TestBesideAGreedyTenant(t *testing.T) {
 	stop := beGreedy(e.NewNamespace())
 	sleep, wake := cycles()
 	stop()
+	if groups := cloud.Groups(); len(groups) > 0 {
+		t.Errorf("a Service that is over the limit got %d NEGs", len(groups))
+	}
+	t.Logf("the controller made %d calls to Compute", len(cloud.TakeCalls()))
 	var mebibytes float64
 	for _, pid := range controllerPIDs(e) {
 		process, err := procfs.NewProc(pid)
@@ -131,8 +135,8 @@ func beGreedy(e *harness.Env) (stop func()) {
 	}
 }
 
-// wideService has too many ports, and claims NEGs for too many in too many zones. kube-proxy is told to leave it alone: what its
-// rules would cost the node is not Lull's.
+// wideService has too many ports, asks NEGs for too many, and claims to have them in too many zones. kube-proxy is told to
+// leave it alone: what its rules would cost the node is not Lull's.
 func wideService(e *harness.Env, app string) *corev1.Service {
 	service := harness.Service("many", app, "http")
 	service.Labels = map[string]string{backends.ProxyNameLabel: "none"}
@@ -140,7 +144,9 @@ func wideService(e *harness.Env, app string) *corev1.Service {
 		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", port), Port: 10000 + port, TargetPort: intstr.FromString("none")})
 	}
 	claimed := neg.Status{Groups: map[int32]string{}}
+	var exposed []string
 	for i := range over * limits.NamespaceNEGPorts {
+		exposed = append(exposed, fmt.Sprintf(`"%d":{}`, 10000+i))
 		claimed.Groups[int32(10000+i)] = fmt.Sprint("neg-", i)
 	}
 	for i := range over * limits.NEGZones {
@@ -148,7 +154,7 @@ func wideService(e *harness.Env, app string) *corev1.Service {
 	}
 	status, err := json.Marshal(claimed)
 	e.Must(err)
-	service.Annotations = map[string]string{api.NEGStatus: string(status)}
+	service.Annotations = map[string]string{api.NEGStatus: string(status), api.NEG: `{"exposed_ports":{` + strings.Join(exposed, ",") + `}}`}
 	return service
 }
 

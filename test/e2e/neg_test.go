@@ -5,9 +5,6 @@ package e2e
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -28,7 +25,7 @@ import (
 // All NEG cases share one test, because the controller is given one Compute server.
 func TestNEGs(t *testing.T) {
 	e := harness.New(t)
-	cloud := serveCompute(e)
+	cloud := e.ServeCompute()
 	exposing := func(ports string) harness.Option {
 		return func(s *harness.Spec) { s.Service.Annotations[api.NEG] = `{"exposed_ports":{` + ports + `}}` }
 	}
@@ -125,22 +122,6 @@ func TestNEGs(t *testing.T) {
 			}
 		},
 	})
-}
-
-// serveCompute listens where values.yaml says that the Compute API is.
-func serveCompute(e *harness.Env) *compute.Server {
-	cloud := compute.New("lab")
-	cloud.AddInstance(harness.Zone, harness.NodeName, netip.MustParsePrefix("10.244.0.0/22"))
-	listener, err := net.Listen("tcp", harness.NodeIP+":18090")
-	e.Must(err)
-	server := &http.Server{Handler: cloud}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			e.T.Error(err)
-		}
-	}()
-	e.T.Cleanup(func() { e.Must(server.Close()) })
-	return cloud
 }
 
 // watchForOutages counts the looks at which the load balancer had nowhere to send a request.

@@ -6,7 +6,7 @@ externalWorkloads:
   allowedCIDRs: [192.168.7.0/24, "fd00:7::/64"]
 extraKinds:
   - {group: test.lull.dev, version: v1, kind: Widget, resource: widgets}
-# TestNEGs serves this address. At other times nothing does, and no Service asks for a NEG.
+# A test of NEGs serves this address. At other times nothing does, and no Service asks for a NEG.
 neg:
   enabled: true
   project: lab
