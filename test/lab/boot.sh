@@ -8,32 +8,62 @@ cd "$LAB_DIR"
 # families V4 V6 prints the values for the address families that this kernel has, joined by a comma.
 families() { if [[ -d /proc/sys/net/ipv6 ]]; then echo "$1,$2"; else echo "$1"; fi; }
 
-# portless_bridge NAME ADDRESS/BITS[,...]
-portless_bridge() {
+# on N CMD... runs CMD in a node's network and mount namespaces. nodes/N names a process that holds them.
+on() { nsenter --target "$(cat "nodes/$1")" --net --mount --wd -- "${@:2}"; }
+
+# add_addresses N LINK ADDRESS/BITS[,...]
+add_addresses() {
   local address
-  ip link add "$1" type bridge
-  for address in ${2//,/ }; do ip address add "$address" dev "$1"; done
-  ip link set "$1" up
+  for address in ${3//,/ }; do on "$1" ip address add "$address" dev "$2"; done
+  on "$1" ip link set "$2" up
 }
 
-set_up_namespaces() {
-  local dir
-  for dir in /run /var/lib /var/log; do mount -t tmpfs lab $dir; done
-  mount --make-rshared /
-  sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+# The first node has the lab's own namespaces, and a bridge to the others.
+create_nodes() {
+  local n
+  mkdir nodes
+  echo 1 >nodes/1
+  # Without an address of its own a bridge takes its lowest port's, and neighbours would keep the one before.
+  ip link add node0 address 02:00:00:00:00:01 type bridge
+  ip link add vms type bridge
+  for n in $(seq 2 "$NODES"); do
+    unshare --net --mount sleep inf &
+    echo $! >"nodes/$n"
+    retry grep -qx sleep "/proc/$!/comm"
+    ip link add "node$n" up master node0 type veth peer name node0 netns $!
+  done
+}
+
+# set_up_node N
+set_up_node() {
+  local dir peer
+  for dir in /run /var/lib /var/log; do on "$1" mount -t tmpfs lab $dir; done
+  on "$1" mount --make-rshared /
+  on "$1" sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
   if [[ -d /proc/sys/net/ipv6 ]]; then
-    sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.{all,default}.accept_dad=0 net.bridge.bridge-nf-call-ip6tables=1
+    on "$1" sysctl -qw net.ipv6.conf.all.forwarding=1 net.ipv6.conf.{all,default,node0}.accept_dad=0 net.bridge.bridge-nf-call-ip6tables=1
   fi
-  ip link set lo up
-  portless_bridge node0 "$(families "$NODE_IP4/24" "$NODE_IP6/64")"
-  portless_bridge vms "$(families "${VM_PREFIX4}1/24" "${VM_PREFIX6}1/64")"
+  on "$1" ip link set lo up
+  add_addresses "$1" node0 "$(families "$NODE_PREFIX4$1/24" "$NODE_PREFIX6$1/64")"
+  for peer in $(seq "$NODES" | grep -vx "$1"); do route "$1" "$(pod_net4 "$peer")" "$(pod_net6 "$peer")" "$peer"; done
+  if (($1 == 1)); then
+    add_addresses 1 vms "$(families "${VM_PREFIX4}1/24" "${VM_PREFIX6}1/64")"
+  else
+    route "$1" "${VM_PREFIX4}0/24" "$VM_PREFIX6/64" 1
+  fi
   # A packet to a ClusterIP needs a route before kube-proxy's rules see it. This one leads nowhere.
-  ip route add default dev node0
-  [[ ! -d /proc/sys/net/ipv6 ]] || ip -6 route add default dev node0
+  on "$1" ip route add default dev node0
+  [[ ! -d /proc/sys/net/ipv6 ]] || on "$1" ip -6 route add default dev node0
   # One that comes before its rule would leave a conntrack entry, and for two minutes any connection that drew the
   # same source port would bypass the rule too. A dropped packet leaves none.
-  nft "table inet lab { chain early { type filter hook postrouting priority mangle
+  on "$1" nft "table inet lab { chain early { type filter hook postrouting priority mangle
     oifname node0 ip daddr $SERVICE_NET4 drop; oifname node0 ip6 daddr $SERVICE_NET6 drop; }; }"
+}
+
+# route N NET4 NET6 BY-WAY-OF-NODE
+route() {
+  on "$1" ip route add "$2" via "$NODE_PREFIX4$4"
+  [[ ! -d /proc/sys/net/ipv6 ]] || on "$1" ip route add "$3" via "$NODE_PREFIX6$4"
 }
 
 write_credentials() {
@@ -56,18 +86,21 @@ END
   )
 }
 
-write_configuration() {
-  mkdir cni volumes stopped pids
-  cat >cni/pods.conflist <<END
+# write_node_configuration N
+write_node_configuration() {
+  local letter node
+  letter=$(letter_of "$1") node=$LAB_DIR/node-$(letter_of "$1")
+  mkdir -p "$node/cni"
+  cat >"$node/cni/pods.conflist" <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
   "ipam": {"type": "host-local",
-    "ranges": [$(families "[{\"subnet\": \"$POD_NET4\"}]" "[{\"subnet\": \"$POD_NET6\"}]")],
+    "ranges": [$(families "[{\"subnet\": \"$(pod_net4 "$1")\"}]" "[{\"subnet\": \"$(pod_net6 "$1")\"}]")],
     "routes": [$(families '{"dst": "0.0.0.0/0"}' '{"dst": "::/0"}')]}}]}
 END
-  cat >containerd.toml <<END
+  cat >"$node/containerd.toml" <<END
 version = 2
-root = "$LAB_DIR/containerd"
+root = "$node/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
 [plugins."io.containerd.grpc.v1.cri"]
@@ -75,23 +108,23 @@ sandbox_image = "lab.local/pause:1"
 disable_cgroup = true
 disable_apparmor = true
 restrict_oom_score_adj = true
-cni = {bin_dir = "$LAB_CACHE/runtime/usr/lib/cni", conf_dir = "$LAB_DIR/cni"}
+cni = {bin_dir = "$LAB_CACHE/runtime/usr/lib/cni", conf_dir = "$node/cni"}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 # All labs share one unprivileged user, whose quota of kernel keys would end at 200 containers.
 options = {NoNewKeyring = true}
 END
-  cat >kubelet.yaml <<END
+  cat >"$node/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-providerID: gce://lab/zone-a/$NODE
+providerID: gce://lab/zone-$letter/node-$letter
 maxPods: 500
 clusterDomain: cluster.local
 clusterDNS: [$NODE_IP4]
 resolvConf: ""
-podLogsDir: $LAB_DIR/log/pods
+podLogsDir: $LAB_DIR/log/$(daemon_of "$1" pods)
 volumePluginDir: /var/lib/volume-plugins
 # Only the lab's own network reaches the kubelet.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -107,6 +140,10 @@ oomScoreAdj: 0
 imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: 0%, imagefs.available: 0%}
 END
+}
+
+write_configuration() {
+  mkdir volumes stopped pids
   # The benchmarks read when each scale request arrived.
   cat >audit.yaml <<END
 apiVersion: audit.k8s.io/v1
@@ -124,11 +161,11 @@ cluster.local {
 END
 }
 
-# supervise PROGRAM ARG... keeps a program running, except while stopped/PROGRAM exists.
-supervise() {
+# supervise_as NAME CMD... keeps a program running, except while stopped/NAME exists.
+supervise_as() {
   while true; do
     if [[ ! -e stopped/$1 ]]; then
-      setsid "$@" & # a session of its own, which `lab` gives a share of the processor
+      setsid "${@:2}" & # a session of its own, which `lab` gives a share of the processor
       echo $! >"pids/$1"
       wait $! || true
       rm "pids/$1"
@@ -137,43 +174,59 @@ supervise() {
   done >>"log/$1.log" 2>&1 &
 }
 
+supervise() { supervise_as "$1" "$@"; }
+
+# import_base_images N
 import_base_images() {
   local root=/run/busybox
-  install_busybox $root
-  retry ctr version
-  archive_image lab.local/pause:1 $root '["sleep", "inf"]' | ctr --namespace k8s.io images import -
-  archive_image lab.local/busybox:1 $root '["sh"]' | ctr --namespace k8s.io images import -
+  [[ -d $root ]] || install_busybox $root
+  retry on "$1" ctr version
+  archive_image lab.local/pause:1 $root '["sleep", "inf"]' | on "$1" ctr --namespace k8s.io images import -
+  archive_image lab.local/busybox:1 $root '["sh"]' | on "$1" ctr --namespace k8s.io images import -
 }
 
-set_up_namespaces
+# supervise_on N PROGRAM ARG...
+supervise_on() { supervise_as "$(daemon_of "$1" "$2")" nsenter --target "$(cat "nodes/$1")" --net --mount --wd -- "${@:2}"; }
+
+start_node() {
+  local letter
+  letter=$(letter_of "$1")
+  supervise_on "$1" kubelet "${client[@]}" --config="node-$letter/kubelet.yaml" --hostname-override="node-$letter" \
+    --node-ip="$(families "$NODE_PREFIX4$1" "$NODE_PREFIX6$1")" --node-labels="topology.kubernetes.io/zone=zone-$letter"
+  # The zeros leave alone the kernel settings that only the host may change.
+  supervise_on "$1" kube-proxy "${client[@]}" --hostname-override="node-$letter" --proxy-mode="$PROXY_MODE" \
+    --cluster-cidr="$(families "$POD_NET4" "$POD_NET6")" --oom-score-adj=0 --conntrack-max-per-core=0 \
+    --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+}
+
+create_nodes
 write_credentials
 write_configuration
+for n in $(seq "$NODES"); do
+  set_up_node "$n"
+  write_node_configuration "$n"
+  supervise_on "$n" containerd --config="node-$(letter_of "$n")/containerd.toml"
+done
 
 # Every component keeps its default client rate limits and sync periods, so that timings are a real cluster's.
 supervise etcd --data-dir=/run/etcd --heartbeat-interval=500 --election-timeout=2500
-supervise containerd --config=containerd.toml
 supervise kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address="$NODE_IP4" \
   --service-cluster-ip-range="$(families "$SERVICE_NET4" "$SERVICE_NET6")" \
   --tls-cert-file=api.crt --tls-private-key-file=api.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
   --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=api.crt \
   --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP --allow-privileged \
   --audit-policy-file=audit.yaml --audit-log-path=log/scales.json
-import_base_images
+for n in $(seq "$NODES"); do import_base_images "$n"; done
 retry kubectl get --raw=/readyz
 
 client=(--kubeconfig="$KUBECONFIG")
 supervise kube-controller-manager "${client[@]}" --leader-elect=false --secure-port=0 --root-ca-file=api.crt \
   --service-account-private-key-file=api.key --flex-volume-plugin-dir=/var/lib/volume-plugins
 supervise kube-scheduler "${client[@]}" --leader-elect=false --secure-port=0
-supervise kubelet "${client[@]}" --config=kubelet.yaml --hostname-override="$NODE" \
-  --node-ip="$(families "$NODE_IP4" "$NODE_IP6")" --node-labels=topology.kubernetes.io/zone=zone-a
-# The zeros leave alone the kernel settings that only the host may change.
-supervise kube-proxy "${client[@]}" --hostname-override="$NODE" --proxy-mode="$PROXY_MODE" \
-  --cluster-cidr="$(families "$POD_NET4" "$POD_NET6")" --oom-score-adj=0 --conntrack-max-per-core=0 \
-  --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+for n in $(seq "$NODES"); do start_node "$n"; done
 supervise coredns -conf Corefile
 
-retry kubectl wait "node/$NODE" --for=condition=Ready --timeout=10s
+for n in $(seq "$NODES"); do retry kubectl wait "node/node-$(letter_of "$n")" --for=condition=Ready --timeout=10s; done
 retry kubectl get serviceaccount default
 echo "$PROXY_MODE" >ready
 wait

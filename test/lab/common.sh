@@ -7,18 +7,26 @@ if [[ $EUID == 0 ]]; then
 else
   : "${LAB_HOME:=${XDG_CACHE_HOME:-$HOME/.cache}/lull-lab}"
 fi
-: "${LAB:=dev}" "${PROXY_MODE:=iptables}"
+: "${LAB:=dev}" "${PROXY_MODE:=iptables}" "${NODES:=1}" "${KUBERNETES:=}"
 LAB_CACHE=$LAB_HOME/cache
 LAB_DIR=$LAB_HOME/labs/$LAB
 
 # The lab's uid and gid 0..65535 are these on the host, where they own nothing.
 HOST_ID=1000000
 
-NODE=node-a
-NODE_IP4=10.240.0.1 NODE_IP6=fd00:240::1
-POD_NET4=10.244.0.0/22 POD_NET6=fd00:244::/64
+# Nodes are numbered from 1. The first also runs the control plane.
+NODE_PREFIX4=10.240.0. NODE_PREFIX6=fd00:240::
+NODE_IP4=${NODE_PREFIX4}1
+POD_NET4=10.244.0.0/16 POD_NET6=fd00:244::/48
 SERVICE_NET4=10.96.0.0/16 SERVICE_NET6=fd00:96::/112
 VM_PREFIX4=192.168.7. VM_PREFIX6=fd00:7::
+
+letter_of() { tr 123 abc <<<"$1"; }
+pod_net4() { echo "10.244.$((4 * ($1 - 1))).0/22"; }
+pod_net6() { echo "fd00:244:0:$(($1 - 1))::/64"; }
+
+# daemon_of N PROGRAM names one of a node's own daemons: kubelet on the first, then kubelet-b and kubelet-c.
+daemon_of() { if (($1 == 1)); then echo "$2"; else echo "$2-$(letter_of "$1")"; fi; }
 
 say() { echo "lab: $*" >&2; }
 die() { say "$@"; exit 1; }

@@ -84,6 +84,9 @@ fetch_kubernetes() {
   expose kubernetes kube-{apiserver,controller-manager,scheduler,proxy} kubelet coredns traefik
 }
 
+# fetch_server RELEASE is not exposed: only a lab that asks for the release has it on its PATH.
+fetch_server() { from_conda "server-$1" "kubernetes-server=$1"; }
+
 fetch_clients() {
   from_conda clients kubernetes-client=1.34.3 kubernetes-helm=4.2.0
   expose clients kubectl helm
@@ -128,12 +131,12 @@ fetch() (
   mkdir -p "$LAB_CACHE/bin"
   [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
   for set in "$@"; do
-    recipe=$(declare -f "fetch_$set") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, browser, lint and bench"
+    recipe=$(declare -f "fetch_${set%%-*}") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, browser, lint, bench and server-RELEASE"
     exec 9>"$LAB_CACHE/$set.lock"
     flock 9
     [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue
     say "fetching '$set' into $LAB_CACHE"
-    "fetch_$set"
+    "fetch_${set%%-*}" "${set#*-}"
     chmod -R go+rX "${LAB_CACHE:?}/$set"
     echo "$recipe" >"$LAB_CACHE/$set.recipe"
   done
