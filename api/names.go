@@ -16,6 +16,12 @@ const Prefix = "lull.dev/"
 // "false" keeps that workload out.
 const Enabled = Prefix + "enabled"
 
+// SkipProof is the label of a Node whose proxy Lull does not wait for.
+const SkipProof = Prefix + "skip-proof"
+
+// Unproved is the annotation of the chart's ConfigMap that says where the routing grace stands in for a proof.
+const Unproved = Prefix + "unproved"
+
 // TrustedClient is a label of a Namespace. With "true", an egress NetworkPolicy there keeps awake the workloads of other
 // namespaces that its pods could reach, but not wake.
 const TrustedClient = Prefix + "trusted-client"
@@ -94,6 +100,7 @@ const (
 	ManagedByActivator = "activator.lull.dev"
 	ManagedByExternal  = "external.lull.dev"
 	ManagedByStats     = "stats.lull.dev"
+	ManagedByBeacon    = "beacon.lull.dev"
 )
 
 // StandsInFor marks a copy of an activator's slice, which covers for it while someone deletes it. The value is the

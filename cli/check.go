@@ -64,6 +64,7 @@ var checks = []struct {
 	{"CRDs are installed", (*checker).crds, true},
 	{"controller and webhook are ready", (*checker).deployments, false},
 	{"a controller leads", (*checker).leader, false},
+	{"every node's routing is proved", (*checker).proof, false},
 	{"certificates are valid", (*checker).certificates, false},
 	{"Lull is on", (*checker).switchedOn, false},
 	{"webhook answers a dry run", (*checker).webhook, false},

@@ -98,6 +98,15 @@ func (c *checker) leader(ctx context.Context) ([]finding, error) {
 	return nil, nil
 }
 
+func (c *checker) proof(context.Context) ([]finding, error) {
+	gap := c.in.anchor.Annotations[api.Unproved]
+	if gap == "" {
+		return nil, client.IgnoreNotFound(c.in.anchorErr)
+	}
+	return []finding{warning("let the controller's pods reach that node port on every node, and take its connections on ports 9500 to 9515; or keep "+
+		"routingGrace above your slowest proxy", "Pods stop after routingGrace, with no proof that every proxy has followed: %s.", gap)}, nil
+}
+
 func (c *checker) certificates(ctx context.Context) (findings []finding, err error) {
 	if c.in.flag("webhook", "certs-mode") == "cert-manager" {
 		if findings, err = c.issued(ctx); err != nil {

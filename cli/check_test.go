@@ -86,7 +86,10 @@ func TestCheckBrokenInstallation(t *testing.T) {
 	edit(r, &appsv1.Deployment{ObjectMeta: inLull("lull-webhook")}, func(d *appsv1.Deployment) {
 		d.Status.ReadyReplicas, d.Spec.Template.Spec.Containers[0].Args = 0, []string{"--certs-mode=cert-manager"}
 	})
-	edit(r, &corev1.ConfigMap{ObjectMeta: inLull("lull")}, func(c *corev1.ConfigMap) { c.Annotations, c.Data["paused"] = nil, "true" })
+	edit(r, &corev1.ConfigMap{ObjectMeta: inLull("lull")}, func(c *corev1.ConfigMap) {
+		c.Annotations = map[string]string{api.Unproved: "2 of 3 nodes do not answer on the node port of Service lull-beacon"}
+		c.Data["paused"] = "true"
+	})
 	r.run("check")
 }
 

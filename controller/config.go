@@ -28,10 +28,14 @@ type Config struct {
 	Namespace string
 	Self      holder.ID
 
-	Defaults       settings.Defaults
-	ExtraKinds     kinds.Extra
-	Paused         bool
-	RoutingGrace   time.Duration
+	Defaults     settings.Defaults
+	ExtraKinds   kinds.Extra
+	Paused       bool
+	RoutingGrace time.Duration
+	// RoutingProof also waits until each node is seen to have followed.
+	RoutingProof bool
+	// StopTimeout bounds how long a replica that is told to stop goes on serving. Zero is an hour.
+	StopTimeout    time.Duration
 	ActivatorPorts endpoints.PortRange
 	// PortsPerNamespace is how many of ActivatorPorts one namespace may hold. Zero sets no limit.
 	PortsPerNamespace int
@@ -50,6 +54,8 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.Var(&c.ExtraKinds, "extra-kind", "another kind to manage, as group/version/Kind/resource; may be repeated")
 	flags.BoolVar(&c.Paused, "paused", false, "wake everything, and neither sleep nor autoscale")
 	flags.DurationVar(&c.RoutingGrace, "routing-grace", timing.RoutingGrace, "time that proxies get to follow a change of EndpointSlices")
+	flags.BoolVar(&c.RoutingProof, "routing-proof", true, "also wait until each node is seen to have followed, by a node port")
+	flags.DurationVar(&c.StopTimeout, "stop-timeout", timing.ControllerStop, "longest time that this replica serves its connections once it is told to stop")
 	flags.Var(&c.ActivatorPorts, "activator-ports", "ports on which to stand in for sleeping Services, as first-last")
 	flags.IntVar(&c.PortsPerNamespace, "activator-ports-per-namespace", limits.NamespacePorts, "how many of those one namespace may hold; 0 sets no limit")
 	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
@@ -61,8 +67,8 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 }
 
 func (c *Config) validate() error {
-	if c.RoutingGrace < 0 || c.PortsPerNamespace < 0 || c.MaxHeld < 1 {
-		return errors.New("--routing-grace and --activator-ports-per-namespace must not be negative, and --max-held must be at least 1")
+	if c.RoutingGrace < 0 || c.StopTimeout < 0 || c.PortsPerNamespace < 0 || c.MaxHeld < 1 {
+		return errors.New("--routing-grace, --stop-timeout and --activator-ports-per-namespace must not be negative, and --max-held must be at least 1")
 	}
 	return nil
 }

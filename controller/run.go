@@ -5,9 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"time"
 
-	"go.uber.org/zap"
+	"github.com/go-logr/zapr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
@@ -15,14 +14,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/go-logr/zapr"
-
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/activator"
 	"lull.dev/lull/controller/autoscale"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/external"
+	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/neg"
@@ -32,7 +30,6 @@ import (
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/trust"
 	"lull.dev/lull/controller/wake"
-	"lull.dev/lull/internal/timing"
 )
 
 // replica is what all the parts of one process share.
@@ -43,6 +40,7 @@ type replica struct {
 	events   record.EventRecorder
 	election *leader.Election
 	owner    metav1.OwnerReference
+	beacon   *beacon.Beacon
 }
 
 // Run is one replica. When stop ends it gives up the lead at once, but goes on waking and forwarding until
@@ -72,12 +70,7 @@ func Run(stop context.Context, config Config) error {
 	}
 	defer context.AfterFunc(stop, func() {
 		defer cancel()
-		config.Log.Info("Stopping once no client depends on this replica")
-		limited, done := context.WithTimeout(ctx, timing.ControllerStop)
-		defer done()
-		if err := holding.Drain(limited, config.RoutingGrace+time.Second); err != nil {
-			config.Log.Warn("Could not drain", zap.Error(err))
-		}
+		r.retire(ctx, holding)
 	})()
 	return r.mgr.Start(ctx)
 }
@@ -99,6 +92,10 @@ func newReplica(ctx context.Context, config Config) (r *replica, err error) {
 	if r.owner, err = config.anchor(ctx, r.view.Live); err != nil {
 		return nil, err
 	}
+	r.beacon = beacon.New(beacon.Options{
+		View: r.view, Client: r.mgr.GetClient(), Owner: r.owner, Self: config.Self, Off: !config.RoutingProof, Dial: beacon.Dial,
+		Log: zapr.NewLogger(config.Log.Named("beacon")),
+	})
 	// Nodes have no watcher, and a first read would wait for their cache.
 	if _, err := r.mgr.GetCache().GetInformer(ctx, &corev1.Node{}); err != nil {
 		return nil, fmt.Errorf("watch nodes: %w", err)
@@ -123,7 +120,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 
 	autoscaler := autoscale.New(autoscale.Options{View: r.view, Stats: hub, Client: r.mgr.GetClient(), Events: r.events, Log: r.Log.Named("autoscale")})
 	sleeper := &sleep.Reconciler{
-		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Autoscaler: autoscaler,
+		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Beacon: r.beacon, Autoscaler: autoscaler,
 		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace, Log: zapr.NewLogger(r.Log.Named("sleep")),
 	}
 	return holding, errors.Join(
@@ -172,6 +169,9 @@ func (r *replica) addRouting(ctx context.Context) (publisher *endpoints.Publishe
 	unidler.OnChange(publisher.Enqueue)
 	return publisher, unidler, errors.Join(
 		publisher.SetupWithManager(ctx, r.mgr),
+		r.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return beacon.Serve(ctx, "") })),
+		r.mgr.Add(manager.RunnableFunc(r.beacon.Run)),
+		r.mgr.Add(r.election.While(r.beacon.Lead)),
 		external.Setup(r.mgr, r.External, external.Deps{Election: r.election, View: r.view, Events: r.events, Log: r.Log.Named("external")}),
 	)
 }

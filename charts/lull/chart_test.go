@@ -120,7 +120,7 @@ func TestValuesReachTheirObjects(t *testing.T) {
 		"ValidatingWebhookConfiguration/lull":        {"inject-ca-from", "resources: [rollouts]"},
 		"ValidatingAdmissionPolicy/lull-controller": append([]string{
 			"rollouts/scale", "idling.alpha.openshift.io/unidle-targets", api.ControllerCA, api.ControllerAddress, api.NEGStatus,
-			api.NEGReadinessGate, api.ManagedByActivator, api.ManagedByExternal, api.ManagedByStats,
+			api.NEGReadinessGate, api.ManagedByActivator, api.ManagedByExternal, api.ManagedByStats, api.ManagedByBeacon,
 		}, api.StateAnnotations...),
 		"ServiceMonitor/lull": {"release: prometheus"},
 		"Job/lull-uninstall":  {"helm.sh/hook: pre-delete", "name: \"registry\""},

@@ -1,6 +1,7 @@
 package lull
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -24,8 +25,10 @@ func TestTheChartKeepsToTheTimings(t *testing.T) {
 		if grace <= stop {
 			t.Errorf("%s is killed after %s, and may need %s to stop", name, grace, stop)
 		}
-		if want := "--routing-grace=" + timing.RoutingGrace.String(); name == "lull-controller" && !slices.Contains(pod.Containers[0].Args, want) {
-			t.Errorf("%s lacks %s", name, want)
+		for _, want := range []string{"--routing-grace=" + timing.RoutingGrace.String(), fmt.Sprintf("--stop-timeout=%.0fs", stop.Seconds())} {
+			if name == "lull-controller" && !slices.Contains(pod.Containers[0].Args, want) {
+				t.Errorf("%s lacks %s", name, want)
+			}
 		}
 	}
 }

@@ -22,9 +22,12 @@ paused: false
 #   - {group: argoproj.io, version: v1alpha1, kind: Rollout, resource: rollouts}
 extraKinds: []
 
-# How long a changed EndpointSlice may take to reach every node and ingress controller. Traefik, for one, gathers
-# changes for 2 s. Raise it on a large cluster.
+# How long a changed EndpointSlice may take to reach the readers that Lull cannot observe, such as ingress controllers.
+# Traefik, for one, gathers changes for 2 s.
 routingGrace: 4s
+
+# Also wait until each node's proxy is seen to have followed. That takes one node port.
+routingProof: true
 
 logLevel: info
 
@@ -90,6 +93,8 @@ controller:
   activatorPorts: 20000-29999
   # How many of those one namespace may hold. 0 sets no limit.
   activatorPortsPerNamespace: 2000
+  # The longest that a replica which is being replaced serves the connections that it has. A node's drain waits as long.
+  stopSeconds: 3600
   # Serve /debug/pprof on the metrics port.
   pprof: false
   resources:

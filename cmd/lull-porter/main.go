@@ -12,13 +12,14 @@ import (
 
 	"lull.dev/lull/internal/plainlog"
 	"lull.dev/lull/internal/porter"
+	"lull.dev/lull/internal/timing"
 )
 
 func main() {
 	runtime.GOMAXPROCS(1)
 	log := plainlog.New()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	err := porter.Serve(ctx, porter.Address, func(err error) { log.Warn("lost the controller", zap.Error(err)) })
+	err := porter.Serve(ctx, porter.Address, timing.PorterPatience, func(err error) { log.Warn("lost the controller", zap.Error(err)) })
 	if stop(); err != nil {
 		log.Fatal("cannot hold the controller's ports", zap.Error(err))
 	}

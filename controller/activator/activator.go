@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -99,14 +97,15 @@ type Activator struct {
 	mu    sync.Mutex
 	gates map[uint16]*gate
 	room  room
-	pipes map[network.Pipe]struct{}
+	// pipes counts the connections that are joined to a pod.
+	pipes int
 }
 
 // New returns an Activator with no ports, which holds up to maxHeld connections. It stops when ctx ends.
 func New(ctx context.Context, cluster Cluster, maxHeld int, log *zap.Logger) *Activator {
 	return &Activator{
 		Ports: newPorts(ctx, log), ctx: ctx, cluster: cluster, log: log,
-		gates: map[uint16]*gate{}, pipes: map[network.Pipe]struct{}{}, room: newRoom(maxHeld, cluster.Held),
+		gates: map[uint16]*gate{}, room: newRoom(maxHeld, cluster.Held),
 	}
 }
 
@@ -188,32 +187,31 @@ func (a *Activator) Kick(namespace string) {
 	}
 }
 
-// Drain waits until this replica can stop without costing a client anything: proxies have had the grace to
-// stop routing to it, it holds nothing, and what it has spliced has fallen quiet. It goes on serving meanwhile.
+// Retire makes the replica unready, and asks keep-alive clients to leave it. It goes on serving.
+func (a *Activator) Retire() { a.closing.Store(true) }
+
+// Drain retires the replica, and waits until it can stop without costing a client anything: proxies have had the grace to
+// stop routing to it, nothing has arrived for a while, and every connection has ended.
 func (a *Activator) Drain(ctx context.Context, grace time.Duration) error {
 	const quiet = 5 * time.Second
-	a.closing.Store(true)
+	a.Retire()
 	began := time.Now()
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		a.mu.Lock()
-		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0
+		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0 || a.pipes > 0
 		published := false
 		for _, g := range a.gates {
 			published = published || g.withdrawn.Load() == 0
 		}
-		pipes := slices.Collect(maps.Keys(a.pipes))
 		a.mu.Unlock()
 		busy = busy || published && time.Since(began) < grace || time.Since(time.Unix(0, a.lastArrival.Load())) < quiet
-		for _, p := range pipes {
-			busy = busy || p.Busy()
-		}
 		if !busy {
 			return nil
 		}
 		select {
 		case <-ticks:
 		case <-ctx.Done():
-			return errors.New("stopped with connections still in use")
+			return errors.New("stopped with connections still open")
 		}
 	}
 }

@@ -298,3 +298,25 @@ func TestAConnectionAfterTheFenceHasLapsedWritesAnother(t *testing.T) {
 		r.waitWakes(n)
 	}
 }
+
+func TestADrainWaitsForAnIdleConnection(t *testing.T) {
+	r := newRig(t, 10)
+	r.addPod("web", "pod", 0)
+	c := r.send(r.open("web"), get+"\r\n")
+	if got := c.answer(); got != "200 pod close=false" {
+		t.Fatalf("got %q", got)
+	}
+	r.waitHeld("web", 0)
+	r.lastArrival.Store(0)
+	brief, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if r.Drain(brief, 0) == nil {
+		t.Error("the drain ended with the connection open")
+	}
+	_ = c.Close()
+	ample, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	if err := r.Drain(ample, 0); err != nil {
+		t.Error(err)
+	}
+}

@@ -110,7 +110,8 @@ func (g *gate) deliver(c *held, b *backend) {
 	b.dialing--
 	g.dialing--
 	if b.proven = err == nil; b.proven {
-		b.redial, g.pipes[p] = 0, struct{}{}
+		b.redial = 0
+		g.pipes++
 	} else {
 		b.active--
 		b.redial = min(max(2*b.redial, minRedial), maxRedial)
@@ -130,7 +131,7 @@ func (g *gate) deliver(c *held, b *backend) {
 	g.mu.Lock()
 	b.active--
 	g.room.leave(c)
-	delete(g.pipes, p)
+	g.pipes--
 	g.mu.Unlock()
 	g.kick()
 }

@@ -11,21 +11,15 @@ import (
 	"lull.dev/lull/internal/http1"
 )
 
-const (
-	// halfOpenLimit ends a connection that the app has closed and the client neither uses nor closes.
-	halfOpenLimit = time.Minute
-	// When the replica stops, a connection is in use if it carried data this recently. Between HTTP
-	// requests it takes less, since clients expect a server to close there.
-	streamQuiet = 30 * time.Second
-	httpQuiet   = 10 * time.Second
-)
+// halfOpenLimit ends a connection that the app has closed and the client neither uses nor closes.
+const halfOpenLimit = time.Minute
 
 // pipe joins a client to a pod.
 type pipe struct {
 	client, upstream *net.TCPConn
 	retired          func() bool
 	// raw says that the client's stream is not followed request by request.
-	raw atomic.Bool
+	raw bool
 	// answered says that the app has closed its side.
 	answered atomic.Bool
 }
@@ -72,7 +66,7 @@ func relay(to, from *net.TCPConn) error {
 // upload follows plain HTTP requests for as long as it can be sure where each ends, so that it can ask for
 // the connection to be closed once the activator should be out of the path. Anything else passes untouched.
 func (p *pipe) upload() (err error) {
-	for err == nil && !p.raw.Load() {
+	for err == nil && !p.raw {
 		err = p.passRequest()
 	}
 	for err == nil {
@@ -99,7 +93,7 @@ func (p *pipe) passRequest() error {
 		return err
 	}
 	if headSize == 0 {
-		p.raw.Store(true)
+		p.raw = true
 		return nil
 	}
 	size := headSize + bodySize
@@ -115,17 +109,4 @@ func (p *pipe) passRequest() error {
 	}
 	_, err = io.CopyN(p.upstream, p.client, size)
 	return err
-}
-
-// Busy reports whether stopping now could cost the client something.
-func (p *pipe) Busy() bool {
-	info := tcpInfo(p.client)
-	if info == nil || p.answered.Load() {
-		return false
-	}
-	received, sent := time.Duration(info.Last_data_recv)*time.Millisecond, time.Duration(info.Last_data_sent)*time.Millisecond
-	if p.raw.Load() {
-		return min(received, sent) < streamQuiet || received < sent
-	}
-	return sent < httpQuiet || received < sent || info.Notsent_bytes > 0
 }

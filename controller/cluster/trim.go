@@ -48,7 +48,9 @@ func Trim(cached any) (any, error) {
 	case *autoscalingv2.HorizontalPodAutoscaler:
 		o.Spec.Metrics, o.Spec.Behavior, o.Status = nil, nil, autoscalingv2.HorizontalPodAutoscalerStatus{}
 	case *corev1.Node:
-		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses}
+		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: slices.Clone(slices.DeleteFunc(o.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type != corev1.NodeReady
+		}))}
 	case *discoveryv1.EndpointSlice:
 		if strings.HasSuffix(o.Labels[discoveryv1.LabelManagedBy], ".lull.dev") {
 			return cached, nil

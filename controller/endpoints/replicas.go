@@ -66,9 +66,9 @@ func (p *Publisher) dropLostLeader(ctx context.Context, before, now []replica) {
 	defer cancel()
 	var writes errgroup.Group
 	writes.SetLimit(workers)
-	for _, cached := range p.ownSlices(ctx) {
+	for _, cached := range ownSlices(ctx, p.View.Cache) {
 		slice := cached.DeepCopy()
-		slice.Endpoints = slices.DeleteFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == leader.Pod })
+		slice.Endpoints = slices.DeleteFunc(slice.Endpoints, isReplica(leader.Pod))
 		if left := len(slice.Endpoints); left > 0 && left < len(cached.Endpoints) {
 			writes.Go(func() error { return p.Client.Update(ctx, slice) })
 		}
@@ -93,15 +93,26 @@ func (p *Publisher) liveReplicas(ctx context.Context) (live []replica) {
 	return live
 }
 
-func (p *Publisher) ownSlices(ctx context.Context) []discoveryv1.EndpointSlice {
+// Lists reports whether any of the activator's slices has the replica of that name.
+func Lists(ctx context.Context, cache client.Reader, replica string) bool {
+	return slices.ContainsFunc(ownSlices(ctx, cache), func(slice discoveryv1.EndpointSlice) bool {
+		return slices.ContainsFunc(slice.Endpoints, isReplica(replica))
+	})
+}
+
+func isReplica(name string) func(discoveryv1.Endpoint) bool {
+	return func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == name }
+}
+
+func ownSlices(ctx context.Context, cache client.Reader) []discoveryv1.EndpointSlice {
 	var list discoveryv1.EndpointSliceList
-	_ = p.View.Cache.List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy) // a synced cache
+	_ = cache.List(ctx, &list, client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}, client.UnsafeDisableDeepCopy) // a synced cache
 	return list.Items
 }
 
 // published names the Services that have an activator's slice.
 func (p *Publisher) published(ctx context.Context) (services []types.NamespacedName) {
-	for _, slice := range p.ownSlices(ctx) {
+	for _, slice := range ownSlices(ctx, p.View.Cache) {
 		services = append(services, ServiceOf(&slice))
 	}
 	return services

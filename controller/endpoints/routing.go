@@ -66,8 +66,8 @@ func readyBackends(all []*discoveryv1.EndpointSlice, port string) []backends.Bac
 	return slices.DeleteFunc(backends.Of(all, port), func(b backends.Backend) bool { return !b.Ready || b.Origin == backends.Activator })
 }
 
-// Probe dials the Service, to read this node's proxy. Nothing acknowledges that other nodes follow, so this only catches a
-// proxy that is down or far behind. A proxy applies all of a Service's ports at once, so one will do.
+// Probe dials the Service, to read this node's proxy. The beacon shows that a proxy has followed, and this that the
+// route then works. A proxy applies all of a Service's ports at once, so one will do.
 func (p *Publisher) Probe(ctx context.Context, service *corev1.Service) (routes []route.Route) {
 	all, _ := p.View.Slices(ctx, client.ObjectKeyFromObject(service)) // with an error any port is dialled
 	// Where other backends share the traffic, a dial shows nothing. Nor does it where no pod has been.

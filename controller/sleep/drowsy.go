@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"time"
 
 	"lull.dev/lull/api"
@@ -73,6 +74,10 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		if d.now.Sub(drowsy.StepSince) < d.Grace/2 {
 			return route.For("proxies to route to the activator")
 		}
+		// A node that lags would hold the sleep up later, with the pods drained for nothing.
+		if lagging := d.nodes.Covering(drowsy.StepSince); lagging.Pending() {
+			return lagging
+		}
 		drowsy.Enter(unit.Draining, d.now)
 	}
 	d.Drained = nil
@@ -90,8 +95,8 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		if !drowsy.AwaitsProof(d.Grace, d.now) {
 			return proxiesToFollow
 		}
-		if d.routes.Confirming.Pending() {
-			return d.routes.Confirming
+		if lagging := cmp.Or(d.nodes.Covering(drowsy.StepSince), d.routes.Confirming); lagging.Pending() {
+			return lagging
 		}
 		drowsy.Barrier = d.Nonce
 		drowsy.Enter(unit.AwaitingSamples, d.now)

@@ -35,8 +35,9 @@ type Snapshot struct {
 	// Nonce is random, and not zero.
 	Nonce uint64
 
-	// routes is read only while the workload is drowsy.
+	// routes and nodes are read only while the workload is drowsy.
 	routes route.Progress
+	nodes  route.Proof
 }
 
 // Action is the write that a decision asks for.

@@ -24,6 +24,7 @@ import (
 	"lull.dev/lull/controller/autoscale"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/internal/syncmap"
 	"lull.dev/lull/controller/internal/unit"
@@ -45,6 +46,7 @@ type Reconciler struct {
 	Election   *leader.Election
 	Hub        *stats.Hub
 	Publisher  *endpoints.Publisher
+	Beacon     *beacon.Beacon
 	Autoscaler *autoscale.Runner
 	Waker      *wake.Waker
 	Policies   *netpol.Checker
@@ -133,6 +135,9 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	}
 	t.unit = next
 	r.direct(&s, &decision)
+	if drowsy, is := next.Phase.(unit.Drowsy); is && drowsy.AwaitsNodes() {
+		r.Beacon.Ask(drowsy.StepSince)
+	}
 	switch decision.Action {
 	case Wake:
 		_, err = r.Waker.Wake(ctx, m.Ref, wake.Cause{Text: decision.WakeCause})

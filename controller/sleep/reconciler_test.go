@@ -23,7 +23,7 @@ import (
 // undisturbed runs a script in the simulation's world, with no fault but those that it makes.
 func undisturbed(t *testing.T, script func(*history)) {
 	t.Helper()
-	if h := simulate(t, 1, grace, script); len(h.faults) > 0 {
+	if h := simulate(t, 1, safeguards{grace: grace, proves: true}, script); len(h.faults) > 0 {
 		t.Errorf("%v\n%s", h.faults, h.decisions)
 	}
 }
@@ -78,16 +78,30 @@ func TestRemovingTheLabelLeavesNothingBehind(t *testing.T) {
 	})
 }
 
-func TestAFrozenProxyOnTheLeadersNodeStallsTheSleep(t *testing.T) {
-	undisturbed(t, func(h *history) {
-		h.until(time.Minute, "a leader", func() bool { return h.leader != nil })
-		h.with(func() { h.proxies[h.leader.pod.node].syncAt = time.Now().Add(2 * time.Minute) })
-		h.until(2*time.Minute, "the stall", func() bool { return h.status().Reason == api.ReasonRoutingStalled })
-		if h.sleeps > 0 || !strings.Contains(h.status().Message, "check the cluster's Service proxy") {
-			t.Errorf("after %d sleeps it says %q", h.sleeps, h.status().Message)
+func TestAFrozenProxyStallsTheSleep(t *testing.T) {
+	for _, c := range []struct {
+		proves bool
+		node   func(*history) int
+		want   string
+	}{
+		{true, func(*history) int { return 2 }, "the Service proxy of node node-2 to follow"},
+		{false, func(h *history) int { return h.leader.pod.node }, "check the cluster's Service proxy"},
+	} {
+		h := simulate(t, 1, safeguards{grace: grace, proves: c.proves}, func(h *history) {
+			h.until(time.Minute, "a leader", func() bool { return h.leader != nil })
+			h.with(func() { h.proxies[c.node(h)].syncAt = time.Now().Add(2 * time.Minute) })
+			h.until(2*time.Minute, "the stall, for "+c.want, func() bool {
+				return h.status().Reason == api.ReasonRoutingStalled && strings.Contains(h.status().Message, c.want)
+			})
+			if h.sleeps > 0 {
+				t.Errorf("it slept %d times", h.sleeps)
+			}
+			h.until(3*time.Minute, "sleep after the thaw", h.asleep)
+		})
+		if len(h.faults) > 0 {
+			t.Errorf("%v\n%s", h.faults, h.decisions)
 		}
-		h.until(3*time.Minute, "sleep after the thaw", h.asleep)
-	})
+	}
 }
 
 func TestAConnectionOutlastsAnOutageAndNeedsNoLeader(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/activator"
@@ -26,6 +27,7 @@ import (
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/internal/clustertest"
 	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/leader"
@@ -33,6 +35,7 @@ import (
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -48,7 +51,7 @@ type controllerPod struct {
 	backlog map[uint16][]*request
 }
 
-// replica is one process of the controller: the real reconciler, publisher, waker and activator, with their watches and
+// replica is one process of the controller: the real reconciler, publisher, beacon, waker and activator, with their watches and
 // queues. It is also their network and their sidecars.
 type replica struct {
 	*history
@@ -78,7 +81,7 @@ func (h *history) start(pod *controllerPod) {
 	r := &replica{history: h, pod: pod, catchUpAt: map[reflect.Type]time.Time{}, ports: map[uint16]func(network.Conn){}, samples: map[string]stats.Observed{}}
 	r.ctx, r.kill = context.WithCancel(h.ctx)
 	r.manager = &clustertest.Manager{Cache: clustertest.NewCache(h.api)}
-	kube := &clustertest.Client{API: h.api, Travel: r.travel, Patched: func(before, after *appsv1.Deployment) { h.patches <- patch{pod.node, before, after} }}
+	kube := &clustertest.Client{API: h.api, Travel: r.travel, Patched: func(before, after *appsv1.Deployment) { h.patches <- patch{before, after} }}
 	anyPath := discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Transport: http.RoundTripper(kube), Host: "api.invalid", QPS: -1})
 	view := &cluster.View{Cache: r.manager.Cache, Live: kube, REST: anyPath.RESTClient(), Namespace: pod.Namespace}
 	events := &record.FakeRecorder{}
@@ -91,12 +94,16 @@ func (h *history) start(pod *controllerPod) {
 	}
 	holding := activator.New(r.ctx, untold{&activator.Backing{View: view, Hub: &stats.Hub{}, Waker: waker, Policies: policies, Events: events}}, 100, zap.NewNop())
 	holding.Ports = r
+	proof := beacon.New(beacon.Options{
+		View: view, Client: kube, Self: holder.ID{Pod: pod.Name, Addr: cluster.Addrs(pod.Pod)[0]}, Off: !h.proves, Dial: r.dialBeacon, Log: logr.Discard(),
+	})
 	r.reconciler = &Reconciler{
-		View: view, Client: kube, Election: &r.election, Publisher: publisher, Waker: waker, Policies: policies, Events: events, Grace: h.grace,
+		View: view, Client: kube, Election: &r.election, Publisher: publisher, Beacon: proof, Waker: waker, Policies: policies, Events: events, Grace: h.grace,
 		Autoscaler: autoscale.New(autoscale.Options{View: view, Stats: &stats.Hub{}, Log: zap.NewNop()}), Log: h.log, simulated: r,
 	}
 	if err := errors.Join(
 		cluster.Index(r.ctx, r.manager.Cache), cluster.IndexAPICallers(r.ctx, r.manager.Cache),
+		r.manager.Add(manager.RunnableFunc(proof.Run)), r.manager.Add(r.election.While(proof.Lead)),
 		publisher.SetupWithManager(r.ctx, r.manager), holding.Follow(r.ctx, r.manager), r.reconciler.SetupWithManager(r.ctx, r.manager),
 	); err != nil {
 		h.t.Fatal(err)
@@ -189,6 +196,18 @@ func (r *replica) ReachesActivator(_ context.Context, address string) (reaches b
 	return reaches
 }
 
+// dialBeacon is answered at a pod whose process runs, and at a node whose proxy leads to one.
+func (r *replica) dialBeacon(_ context.Context, address netip.AddrPort) (port int32, answered bool) {
+	r.with(func() {
+		if ip := address.Addr().As4(); ip[1] == 240 {
+			backend, _ := r.route(int(ip[3]), theBeacon)
+			address = backend.AddrPort
+		}
+		answered = address.IsValid() && r.controllerAt(address.Addr()).process != nil
+	})
+	return int32(address.Port()), answered
+}
+
 // The activator's ports.
 
 func (r *replica) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(network.Conn)) {
@@ -242,7 +261,6 @@ func (c *request) Answer([]byte)               { c.Reset() }
 func (c *request) Close()                      { c.Reset() }
 func (c *request) Reset()                      { c.with(func() { c.failf("the activator turned a request away") }) }
 func (c *request) Run()                        {}
-func (c *request) Busy() bool                  { return false }
 func (c *request) Greeting(time.Duration) network.Greeting {
 	return network.Greeting{FirstByte: time.Now()}
 }

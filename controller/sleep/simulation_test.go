@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,15 +27,14 @@ import (
 // cut-off sidecars, crashes, outages of the API server, and proxies that freeze for any length of time. A seed fixes the dice, but
 // not the order in which goroutines throw them.
 //
-// Only the leader's node is proved before a scale-down. So the one loss that it excuses, besides what a crashed process held, is
-// through another node's proxy that is more than the routing grace behind.
+// The one loss that it excuses is what a crashed process held.
 
 var histories = flag.Int("histories", 40, "how many histories the simulation plays")
 
 func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 	var total tally
 	for seed := range uint64(*histories) {
-		h := simulate(t, seed, grace, (*history).play)
+		h := simulate(t, seed, safeguards{grace: grace, proves: true}, (*history).play)
 		if len(h.faults) > 0 {
 			t.Fatalf("seed %d: %v\n%s", seed, h.faults, h.decisions)
 		}
@@ -48,37 +46,43 @@ func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 	}
 }
 
-func TestSimulationNoticesAMissingGrace(t *testing.T) {
-	callAtEachSleep := func(h *history) {
-		for round := 0; round < 100 && len(h.faults) == 0; round++ {
-			h.until(time.Minute, "the scale-down", func() bool { return *h.deployment().Spec.Replicas == 0 })
-			for range 20 {
+func TestSimulationNoticesAMissingProof(t *testing.T) {
+	for _, proves := range []bool{true, false} {
+		h := simulate(t, 0, safeguards{grace: grace, proves: proves}, func(h *history) {
+			h.with(func() { h.proxies[2].syncAt = time.Now().Add(time.Hour) }) // no replica runs on this node
+			h.run(time.Minute)
+			for range 30 {
 				h.with(h.request)
 			}
-			h.until(time.Minute, "the answers", func() bool { return len(h.waiting) == 0 })
+		})
+		if lost := len(h.faults) > 0; lost == proves {
+			t.Errorf("with one proxy frozen, and the proof %v: %v", proves, h.faults)
 		}
 	}
-	h := simulate(t, 0, 0, callAtEachSleep)
-	if len(h.faults) == 0 || strings.Contains(h.faults[0], "in vain") {
-		t.Errorf("no request was lost, though pods left before proxies could follow: %v", h.faults)
-	}
+}
+
+// safeguards are what stands between a change of route and a scale-down.
+type safeguards struct {
+	grace  time.Duration
+	proves bool
 }
 
 // tally shows that the histories reach what they are for. overtaken counts the wakes that came between
 // the two writes of a scale-down.
-type tally struct{ sleeps, calledOff, overtaken, crashes, freezes, served, excused int }
+type tally struct{ sleeps, calledOff, overtaken, crashes, freezes, served int }
 
 func (t *tally) add(o tally) {
-	*t = tally{t.sleeps + o.sleeps, t.calledOff + o.calledOff, t.overtaken + o.overtaken, t.crashes + o.crashes, t.freezes + o.freezes, t.served + o.served, t.excused + o.excused}
+	*t = tally{t.sleeps + o.sleeps, t.calledOff + o.calledOff, t.overtaken + o.overtaken, t.crashes + o.crashes, t.freezes + o.freezes, t.served + o.served}
 }
 
 type history struct {
 	world
-	t                         *testing.T
-	ctx                       context.Context
-	log                       logr.Logger
-	grace, cacheLag, sliceLag time.Duration
-	patches                   chan patch
+	safeguards
+	t                  *testing.T
+	ctx                context.Context
+	log                logr.Logger
+	cacheLag, sliceLag time.Duration
+	patches            chan patch
 
 	// world.mu covers the rest.
 	tally
@@ -88,35 +92,37 @@ type history struct {
 	leader              *replica
 	resign              context.CancelFunc
 	electAt, outageTill time.Time
-	// provedNode is that of the replica that last scaled down.
-	provedNode int
-	drained    bool
-	waiting    []*request
+	drained             bool
+	waiting             []*request
 }
 
 type patch struct {
-	node          int
 	before, after *appsv1.Deployment
 }
 
 // simulate runs a script from the moment that the workload serves on every node.
-func simulate(t *testing.T, seed uint64, grace time.Duration, script func(*history)) (h *history) {
+func simulate(t *testing.T, seed uint64, with safeguards, script func(*history)) (h *history) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer time.Sleep(time.Minute) // for calls that are under way
 		defer cancel()
-		h = &history{t: t, ctx: ctx, grace: grace, cacheLag: 3 * time.Second, sliceLag: time.Second, patches: make(chan patch, 100)}
+		h = &history{t: t, ctx: ctx, safeguards: with, cacheLag: 3 * time.Second, sliceLag: time.Second, patches: make(chan patch, 100)}
 		h.log = funcr.New(func(_, line string) { h.with(func() { h.decisions += time.Now().Format("04:05.0 ") + line + "\n" }) }, funcr.Options{})
 		h.init(seed)
 		for node := range 2 {
 			pod := newPod(fmt.Sprint("lull-", node), true, time.Now())
 			pod.Namespace, pod.Labels = "lull-system", cluster.ComponentLabels
+			pod.Spec.NodeName = fmt.Sprint("node-", node)
 			pod.Status.PodIPs = []corev1.PodIP{{IP: fmt.Sprint("10.244.0.", node+1)}}
 			h.api.Put(pod)
 			h.controllers = append(h.controllers, &controllerPod{Pod: pod, node: node, labels: map[uint16][]byte{}, backlog: map[uint16][]*request{}})
 		}
 		h.until(time.Minute, "every node to route to it", func() bool {
-			return !slices.ContainsFunc([]int{0, 1, 2}, func(node int) bool { _, found := h.route(node, entrances[0]); return !found })
+			return !slices.ContainsFunc([]int{0, 1, 2}, func(node int) bool {
+				_, served := h.route(node, entrances[0])
+				_, shown := h.route(node, theBeacon)
+				return !served || h.proves && !shown
+			})
 		})
 		script(h)
 	})
@@ -226,7 +232,6 @@ func (h *history) judge(p patch) {
 	switch was, is := *p.before.Spec.Replicas, *p.after.Spec.Replicas; {
 	case was > 0 && is == 0:
 		h.sleeps++
-		h.provedNode = p.node
 		for _, pod := range h.pods {
 			if quiet := time.Since(pod.busyTill); quiet < idleAfter {
 				h.failf("it was put to sleep %s after the last request of pod %s", quiet, pod.Name)
@@ -305,8 +310,6 @@ func (h *history) request() {
 		h.waiting = append(h.waiting, c)
 	case h.serve(e, backend.AddrPort):
 		h.served++
-	case node != h.provedNode && time.Since(h.proxies[node].synced) > grace:
-		h.excused++
 	default:
 		h.failf("node %d routed a request to %s, which had gone", node, backend.Name)
 	}

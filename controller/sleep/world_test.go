@@ -29,6 +29,7 @@ var (
 	web = client.ObjectKey{Namespace: clustertest.Shop, Name: "web"}
 	// entrances are the ways to the workload: two ports of one Service, and another Service.
 	entrances = []entrance{{"web", "10.96.0.1", "http", 80}, {"web", "10.96.0.1", "admin", 81}, {"internal", "10.96.0.2", "http", 80}}
+	theBeacon = entrance{service: "lull-beacon"}
 	podPorts  = map[string]int32{"http": 8080, "admin": 9090}
 )
 
@@ -100,6 +101,12 @@ func (w *world) init(seed uint64) {
 		{Name: "http", ContainerPort: podPorts["http"]}, {Name: "admin", ContainerPort: podPorts["admin"]},
 	}}}
 	w.api = clustertest.NewAPI(namespace.DeepCopy(), deployment)
+	for node := range w.proxies {
+		w.api.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", node)}, Status: corev1.NodeStatus{
+			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprint("10.240.0.", node)}},
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		}})
+	}
 	for _, name := range []string{"web", "internal"} {
 		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: web.Namespace, Name: name}, Spec: corev1.ServiceSpec{Selector: deployment.Spec.Template.Labels}}
 		for _, e := range entrances {
@@ -187,6 +194,9 @@ func (w *world) followReplicas(now time.Time) {
 func (w *world) writeSlices() {
 	stored := clustertest.All[*discoveryv1.EndpointSlice](w.api)
 	for _, service := range clustertest.All[*corev1.Service](w.api) {
+		if service.Spec.Selector == nil {
+			continue
+		}
 		slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, ObjectMeta: metav1.ObjectMeta{
 			Namespace: web.Namespace, Name: service.Name + "-pods", Labels: map[string]string{discoveryv1.LabelServiceName: service.Name},
 		}}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lull.dev/lull/internal/timing"
 )
 
 const (
@@ -131,7 +133,7 @@ func (c *Client) connect(address string, inherit func(Port)) *net.UnixConn {
 	}
 }
 
-// update sends changes until the porter goes or ctx ends.
+// update sends changes, and a heartbeat, until the porter goes or ctx ends.
 func (c *Client) update(ctx context.Context, conn *net.UnixConn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	gone := make(chan struct{})
@@ -139,12 +141,14 @@ func (c *Client) update(ctx context.Context, conn *net.UnixConn) {
 		defer close(gone)
 		_, _ = conn.Read(make([]byte, 1)) // the porter says nothing more
 	}()
-	for {
+	for beats := time.Tick(timing.Heartbeat); ; {
 		m, pending := c.next()
 		if !pending {
 			select {
 			case <-c.changed:
 				continue
+			case <-beats:
+				m = message{socket: noSocket}
 			case <-gone:
 				return
 			}

@@ -1,6 +1,6 @@
 // Package porter keeps the activator's ports open while the controller's process is away. A port that closed would
 // refuse clients until every proxy had stopped routing to it. So a second container of the pod holds a copy of each
-// listening socket and accepts nothing: connections wait in the kernel, and the restarted controller takes the
+// listening socket and serves nothing: connections wait in the kernel, and the restarted controller takes the
 // sockets back with them.
 package porter
 
@@ -25,7 +25,7 @@ const (
 )
 
 // message is one datagram: a port's number, its label, and its socket. Without a socket it says that the port is
-// closed. The porter begins with all that it holds, and ends that list with port 0.
+// closed. The porter begins with all that it holds, and ends that list with port 0. From the controller, that is a heartbeat.
 type message struct {
 	port   uint16
 	label  []byte

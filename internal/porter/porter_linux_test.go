@@ -25,12 +25,14 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func addressFor(t *testing.T) string { return fmt.Sprint(Address, "-", os.Getpid(), "-", t.Name()) }
 
-func startPorter(t *testing.T) (stop func()) {
+func startPorter(t *testing.T) (stop func()) { return startPorterWith(t, time.Hour) }
+
+func startPorterWith(t *testing.T, patience time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		if err := Serve(ctx, addressFor(t), func(error) {}); err != nil {
+		if err := Serve(ctx, addressFor(t), patience, func(error) {}); err != nil {
 			t.Error(err)
 		}
 	}()
@@ -173,4 +175,17 @@ func TestPorterThatComesLateOrAgainGetsEverything(t *testing.T) {
 	})
 	p.die()
 	wantHandedOver(t, port, "web")
+}
+
+func TestWhatWaitsForAHungProcessIsReset(t *testing.T) {
+	startPorterWith(t, time.Millisecond)
+	port := startProcess(t).listen(0, "web") // it accepts nothing, and is silent between its heartbeats
+	client, err := dial(port)
+	if err == nil {
+		_ = client.SetDeadline(time.Now().Add(patience))
+		_, err = client.Read(make([]byte, 1))
+	}
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the client got %v", err)
+	}
 }

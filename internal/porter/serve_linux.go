@@ -6,16 +6,20 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lull.dev/lull/internal/timing"
 )
 
 // store is the sockets that the porter holds.
 type store map[uint16]message
 
 // Serve holds sockets for one controller process after another, until ctx ends. It tells report of each process
-// that it loses for any reason but its end.
-func Serve(ctx context.Context, address string, report func(error)) error {
+// that it loses for any reason but its end. Once a process has hung for the patience, what waits for it is reset.
+func Serve(ctx context.Context, address string, patience time.Duration, report func(error)) error {
 	listener, err := net.ListenUnix(network, &net.UnixAddr{Net: network, Name: address})
 	if err != nil {
 		return fmt.Errorf("wait for the controller: %w", err)
@@ -36,14 +40,14 @@ func Serve(ctx context.Context, address string, report func(error)) error {
 			return fmt.Errorf("accept the controller: %w", err)
 		}
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		if err := held.attend(conn); stop() && !errors.Is(err, io.EOF) {
+		if err := held.attend(conn, patience); stop() && !errors.Is(err, io.EOF) {
 			report(err)
 		}
 		_ = conn.Close()
 	}
 }
 
-func (s store) attend(conn *net.UnixConn) error {
+func (s store) attend(conn *net.UnixConn, patience time.Duration) error {
 	for _, m := range s {
 		if err := send(conn, m); err != nil {
 			return err
@@ -52,13 +56,34 @@ func (s store) attend(conn *net.UnixConn) error {
 	if err := send(conn, message{socket: noSocket}); err != nil {
 		return err
 	}
-	for buffer := make([]byte, maxMessage); ; {
+	for buffer, wait := make([]byte, maxMessage), patience; ; {
+		_ = conn.SetReadDeadline(time.Now().Add(wait)) // a closed connection fails the read too
 		m, err := receive(conn, buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			s.resetWaiting()
+			wait = timing.Heartbeat
+			continue
+		}
 		if err != nil {
 			return err
 		}
+		wait = patience
 		if s.drop(m.port); m.socket != noSocket {
 			s[m.port] = m
+		}
+	}
+}
+
+// resetWaiting tells the clients in the kernel's backlogs to try elsewhere. The sockets do not block.
+func (s store) resetWaiting() {
+	for _, m := range s {
+		for {
+			client, _, err := unix.Accept4(m.socket, unix.SOCK_CLOEXEC)
+			if err != nil {
+				break
+			}
+			_ = unix.SetsockoptLinger(client, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // failing that, it is only closed
+			_ = unix.Close(client)
 		}
 	}
 }

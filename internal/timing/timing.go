@@ -53,10 +53,19 @@ const (
 	LeaseRetry = time.Second
 )
 
+// A controller that hangs against the connections that the kernel still accepts for it.
+const (
+	// Heartbeat is how often the controller tells the porter that it runs.
+	Heartbeat = time.Second
+	// PorterPatience is how long the porter lets connections wait for a controller that has fallen silent.
+	PorterPatience = 10 * time.Second
+)
+
 // A replica that stops, or an uninstall, against the clients that still depend on it.
 const (
-	// ControllerStop is how long a stopping replica serves its connections. The kubelet must not kill it sooner.
-	ControllerStop = 320 * time.Second
+	// ControllerStop is the default for how long a stopping replica serves its connections, as a pool keeps those that it
+	// opened in a wake. The kubelet must not kill it sooner.
+	ControllerStop = time.Hour
 	// WebhookStop outlasts the delay before a stopping webhook leaves its Service.
 	WebhookStop = 5 * time.Second
 	// HandBack is how long an uninstall gives pods to take over from the activator. Helm gives its hook five minutes.

@@ -15,14 +15,14 @@ func TestEachOutlastsWhatItCovers(t *testing.T) {
 		"a sleep has time for both of its graces, and for a drain that lapses":                     {2*RoutingGrace + DrainLimit, StallLimit},
 		"a load balancer gets longer than a proxy":                                                 {StallLimit, LoadBalancedStallLimit},
 		"a port is not given out again while a load balancer may still use it":                     {LoadBalancedStallLimit, PortLinger},
-		"a port is not given out again while a stopping replica may still serve it":                {ControllerStop, PortLinger},
+		"a controller that is only busy keeps the connections that wait for it":                    {5 * Heartbeat, PorterPatience},
 		"a leader has stopped acting before the next can begin":                                    {RenewDeadline + LeaseRetry, LeaseDuration},
 		"a leader gets several tries to renew":                                                     {3 * LeaseRetry, RenewDeadline},
 		"a stopping replica serves until a new leader has withdrawn it, and proxies have followed": {LeaseDuration + RoutingGrace, ControllerStop},
 		"a stopping webhook serves until proxies have followed":                                    {RoutingGrace, WebhookStop},
 		"an uninstall has time for pods to settle, and for proxies to follow":                      {PodsSettle + RoutingGrace, HandBack},
 		"an uninstall reports its own failure before Helm gives up on it":                          {HandBack, helmHook},
-		"nothing sleeps again while an uninstall is under way":                                     {helmHook + ControllerStop, Leaving},
+		"nothing sleeps again while an uninstall is under way":                                     {helmHook + LeaseDuration, Leaving},
 	} {
 		if pair.shorter >= pair.longer {
 			t.Errorf("%s only if %s is less than %s", why, pair.shorter, pair.longer)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
@@ -163,15 +166,39 @@ func TestKilledReplicaRefusesNobody(t *testing.T) {
 	t.Cleanup(e.WaitLull)
 	web := e.Deploy("web", harness.Asleep)
 	waitActivators(e, harness.Patience, web)
-	leader, port := e.Leader(), *web.ActivatorSlices()[0].Ports[0].Port
+	leader := e.Leader()
+	address := activatorAddr(web, leader, "http")
 	pid := e.PID(leader, "")
 	e.Kill(leader, "")
 	e.Eventually("the process to end", func() error { return harness.Expect(syscall.Kill(pid, 0) != nil, "it is there") })
 
 	// Straight to the dead replica, as from a proxy that has not heard yet.
-	_, err := harness.FetchOK(e.Ctx, harness.Request{URL: fmt.Sprintf("http://%s:%d/", leader.Status.PodIP, port)})
+	_, err := harness.FetchOK(e.Ctx, harness.Request{URL: "http://" + address})
 	e.Must(err)
 	web.WaitEvent(api.ReasonWaking)
 	e.WaitRestarted(leader)
 	e.Must(e.Client.Delete(e.Ctx, &leader)) // spares later tests the kubelet's backoff
+}
+
+func TestFrozenReplicaLeavesNobodyHanging(t *testing.T) {
+	e := harness.Serial(t)
+	t.Cleanup(e.WaitLull)
+	web := e.Deploy("web", harness.Asleep)
+	waitActivators(e, harness.Patience, web)
+	leader := e.Leader()
+	address := activatorAddr(web, leader, "http")
+	e.Freeze(leader, "")
+	sent := time.Now()
+	_, err := harness.Fetch(e.Ctx, harness.Request{URL: "http://" + address})
+	if !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a request to the frozen replica got %v", err)
+	}
+	t.Logf("it took %s", time.Since(sent).Round(100*time.Millisecond))
+}
+
+// activatorAddr is where one replica stands in for a port of the workload's Service.
+func activatorAddr(w *harness.Workload, replica corev1.Pod, port string) string {
+	ports := w.ActivatorSlices()[0].Ports
+	number := ports[slices.IndexFunc(ports, func(p discoveryv1.EndpointPort) bool { return *p.Name == port })].Port
+	return net.JoinHostPort(replica.Status.PodIP, fmt.Sprint(*number))
 }

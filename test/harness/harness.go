@@ -132,7 +132,7 @@ type envSpec struct {
 	core      bool
 }
 
-// Core marks a parallel test that the full suite runs under both of kube-proxy's modes.
+// Core marks a parallel test that the full suite runs again, on three nodes and under kube-proxy's other mode.
 func Core(s *envSpec) { s.core = true }
 
 // Disabled leaves Lull's label off the namespace.
@@ -152,7 +152,7 @@ func NamespaceSetting(name, value string) EnvOption {
 // labs, the first with room for the test runs it.
 func New(t *testing.T, options ...EnvOption) *Env {
 	t.Helper()
-	if group := os.Getenv("E2E_GROUP"); group == "serial" || group == "core" && !newEnvSpec(t, options).core {
+	if group := os.Getenv("E2E_GROUP"); group == "serial" || group == "nodes" || group == "core" && !newEnvSpec(t, options).core {
 		t.Skip("in another group")
 	}
 	t.Parallel()

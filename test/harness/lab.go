@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Facts of the lab.
+// Facts of the lab, and of its first node.
 const (
 	NodeName = "node-a"
 	NodeIP   = "10.240.0.1"

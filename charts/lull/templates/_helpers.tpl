@@ -142,6 +142,13 @@ livenessProbe:
   periodSeconds: 20
   timeoutSeconds: 10
   failureThreshold: 6
+  # A process that hangs finishes nothing, so it is not given the pod's time to stop.
+  terminationGracePeriodSeconds: 5
+{{- end }}
+
+{{/* An upgrade with --reuse-values lacks the values that are new. */}}
+{{- define "lull.stopSeconds" -}}
+{{ .Values.controller.stopSeconds | default 3600 | int }}
 {{- end }}
 
 {{/* What the controller and the uninstall hook share. */}}
@@ -149,6 +156,8 @@ livenessProbe:
 {{ include "lull.sharedArgs" . }}
 - --paused={{ .Values.paused }}
 - --routing-grace={{ .Values.routingGrace }}
+- --routing-proof={{ dig "routingProof" true .Values.AsMap }}
+- --stop-timeout={{ include "lull.stopSeconds" . }}s
 - --activator-ports={{ .Values.controller.activatorPorts }}
 {{- if hasKey .Values.controller "activatorPortsPerNamespace" }}
 - --activator-ports-per-namespace={{ int .Values.controller.activatorPortsPerNamespace }}

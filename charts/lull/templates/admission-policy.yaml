@@ -86,11 +86,11 @@ spec:
       expression: >-
         variables.resource != 'endpointslices' || variables.both.all(o,
           o.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') in
-          ['activator.lull.dev', 'external.lull.dev', 'stats.lull.dev'])
+          ['activator.lull.dev', 'external.lull.dev', 'stats.lull.dev', 'beacon.lull.dev'])
     - message: Lull's stats Services must stay inside the cluster
       expression: >-
         !variables.statsService || variables.new == null ||
-        variables.new.spec.type == 'ClusterIP' && !has(variables.new.spec.externalIPs)
+        variables.new.spec.type == (request.name == 'lull-beacon' ? 'NodePort' : 'ClusterIP') && !has(variables.new.spec.externalIPs)
     - message: Lull may neither create nor delete this object
       expression: "!variables.foreign || variables.edit"
     - message: Lull may not scale down in a namespace that is not labelled lull.dev/enabled=true

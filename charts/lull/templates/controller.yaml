@@ -22,8 +22,7 @@ spec:
         {{- merge (dict "kubectl.kubernetes.io/default-container" "controller") (default dict .Values.controller.podAnnotations) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: lull-controller
-      # A replica finishes the connections that it holds, and wake-timeout is 5 minutes by default.
-      terminationGracePeriodSeconds: 330
+      terminationGracePeriodSeconds: {{ include "lull.stopSeconds" . | add 10 }}
       {{- include "lull.podSpec" (list . .Values.controller) | nindent 6 }}
       {{- include "lull.spread" "controller" | nindent 6 }}
       containers:

@@ -81,6 +81,4 @@ type Conn interface {
 type Pipe interface {
 	// Run copies both ways until both have ended.
 	Run()
-	// Busy reports whether stopping now could cost the client something.
-	Busy() bool
 }

@@ -5,6 +5,7 @@ package route
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Reader is something that decides where a Service's connections go.
@@ -93,6 +94,21 @@ func (w Wait) String() string {
 		return fmt.Sprintf("the activator's EndpointSlice of Service %s: %.500s", w.Service, w.Detail)
 	}
 	return "the activator's EndpointSlice of Service " + w.Service
+}
+
+// Proof is how far the proxies of the nodes are known to have followed. The zero value waits for none.
+type Proof struct {
+	// Until is a time such that each has every change from before it, and Later is the wait for any other change.
+	Until time.Time
+	Later Wait
+}
+
+// Covering gives what a change that was seen at a time still waits for.
+func (p Proof) Covering(seen time.Time) Wait {
+	if seen.Before(p.Until) {
+		return Wait{}
+	}
+	return p.Later
 }
 
 // Progress is what a sleep still waits for, at each of its steps.

@@ -77,6 +77,9 @@ func (d *Drowsy) Enter(step Step, now time.Time) {
 	d.StepSince = now
 }
 
+// AwaitsNodes reports whether the step is a wait for the nodes to follow a change, which was seen at StepSince.
+func (d *Drowsy) AwaitsNodes() bool { return d.Step == AwaitingProxies || d.Step == AwaitingWithdrawal }
+
 // AwaitsProof reports whether the pods have been out for the grace, so that it is worth dialling to see the proxy follow.
 func (d *Drowsy) AwaitsProof(grace time.Duration, now time.Time) bool {
 	return d.Step == AwaitingWithdrawal && now.Sub(d.StepSince) >= grace

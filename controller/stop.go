@@ -1,0 +1,70 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"lull.dev/lull/controller/activator"
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/internal/timing"
+)
+
+// retire returns once this replica can exit at no cost to a client, or its time is up. It goes on serving meanwhile.
+func (r *replica) retire(ctx context.Context, holding *activator.Activator) {
+	r.Log.Info("Stopping once no route leads to this replica, and its connections have ended")
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.StopTimeout, timing.ControllerStop))
+	defer cancel()
+	holding.Retire()
+	err := r.awaitUnrouted(ctx)
+	if err == nil {
+		err = holding.Drain(ctx, 0)
+	}
+	if err != nil {
+		r.Log.Warn("Could not drain", zap.Error(err))
+	}
+}
+
+// awaitUnrouted waits for the leader to take this replica out of the slices, and for their readers to follow.
+func (r *replica) awaitUnrouted(ctx context.Context) error {
+	var unlisted time.Time
+	var awaited route.Wait
+	err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		pods, err := r.view.Controllers(ctx)
+		// With no other replica, a route has nowhere else to lead.
+		replaced := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name != r.Self.Pod && pod.DeletionTimestamp == nil })
+		if replaced && endpoints.Lists(ctx, r.view.Cache, r.Self.Pod) {
+			unlisted = time.Time{}
+		} else {
+			unlisted = cmp.Or(unlisted, time.Now())
+		}
+		var next route.Wait
+		switch {
+		case unlisted.IsZero():
+			next = route.For("the leader to take it out of the EndpointSlices")
+		case time.Since(unlisted) < r.RoutingGrace:
+			next = route.For("the routing grace")
+		case replaced:
+			next = r.beacon.Proof().Covering(unlisted)
+		}
+		if replaced && !unlisted.IsZero() {
+			r.beacon.Ask(unlisted)
+		}
+		if next != awaited && next.Pending() {
+			r.Log.Info("Waiting for " + next.String())
+		}
+		awaited = next
+		return !awaited.Pending(), err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for %s: %w", awaited, err)
+	}
+	return nil
+}

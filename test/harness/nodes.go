@@ -1,0 +1,96 @@
+package harness
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Node is one of a lab's nodes, numbered from 1.
+type Node int
+
+// AllNodes are those of a lab that was started with NODES=3.
+var AllNodes = []Node{1, 2, 3}
+
+// ThreeNodes is Serial for a test that needs a lab of three nodes, and is skipped in any other.
+func ThreeNodes(t *testing.T, options ...EnvOption) *Env {
+	t.Helper()
+	if group := os.Getenv("E2E_GROUP"); group != "" && group != "nodes" {
+		t.Skip("in another group")
+	}
+	e := Exclusive(t, options...)
+	var nodes corev1.NodeList
+	e.Must(e.Client.List(e.Ctx, &nodes))
+	if len(nodes.Items) < len(AllNodes) && os.Getenv("E2E_GROUP") == "" {
+		t.Skip("it needs a lab that was started with NODES=3")
+	}
+	return e
+}
+
+// Name is that of the Node object.
+func (n Node) Name() string { return "node-" + n.letter() }
+
+func (n Node) letter() string { return string(rune('a' + n - 1)) }
+
+// Daemon names one of the node's own daemons, such as kubelet or kube-proxy.
+func (n Node) Daemon(program string) string {
+	if n == 1 {
+		return program
+	}
+	return program + "-" + n.letter()
+}
+
+// NodeWithout gives a node that runs no pod of the component.
+func (e *Env) NodeWithout(c Component) Node {
+	pods := e.LullPods(c)
+	return AllNodes[slices.IndexFunc(AllNodes, func(n Node) bool {
+		return !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == n.Name() })
+	})]
+}
+
+// FreezeDaemon keeps a daemon of the lab from running, until thaw is called or the test ends.
+func (e *Env) FreezeDaemon(daemon string) (thaw func()) {
+	e.T.Helper()
+	e.needSerial()
+	thaw = func() { e.Lab("thaw", daemon) }
+	e.T.Cleanup(thaw)
+	e.Lab("freeze", daemon)
+	return thaw
+}
+
+// From gives a transport whose connections start on a node, and so follow that node's proxy. Each request has a new one.
+func (e *Env) From(n Node) http.RoundTripper {
+	e.T.Helper()
+	there, err := os.Open(e.Lab("netns", strconv.Itoa(int(n))))
+	e.Must(err)
+	here, err := os.Open("/proc/thread-self/ns/net")
+	e.Must(err)
+	e.T.Cleanup(func() { e.Must(errors.Join(there.Close(), here.Close())) })
+	return &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		runtime.LockOSThread()
+		if err := unix.Setns(int(there.Fd()), unix.CLONE_NEWNET); err != nil {
+			runtime.UnlockOSThread()
+			return nil, err
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if unix.Setns(int(here.Fd()), unix.CLONE_NEWNET) == nil { // otherwise the thread ends with this goroutine
+			runtime.UnlockOSThread()
+		}
+		return conn, err
+	}}
+}
+
+// GetFrom is Get, from a node.
+func (w *Workload) GetFrom(n Node, path string) Response {
+	w.env.T.Helper()
+	return w.env.Do(Request{URL: w.URL(path), Client: &http.Client{Timeout: Patience, Transport: w.env.From(n)}})
+}
