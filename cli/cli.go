@@ -24,6 +24,7 @@ import (
 
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/readers"
 	"lull.dev/lull/internal/version"
 )
 
@@ -108,6 +109,7 @@ func (p *plugin) connected(run func(ctx context.Context, args []string) error) f
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
+	readers.AddToScheme(scheme)
 	utilruntime.Must(errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), cmapi.AddToScheme(scheme), cluster.AddAPICallers(scheme)))
 	return scheme
 }

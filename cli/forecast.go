@@ -17,6 +17,7 @@ import (
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/internal/obstacle"
+	"lull.dev/lull/internal/readers"
 )
 
 // outcome is what turning Lull on or off would do to a workload.
@@ -44,8 +45,8 @@ type forecast struct {
 	subject *cluster.Subject
 	// dependencies and policy are the problems with those, whether or not something else comes first.
 	dependencies, policy string
-	// called says that the API server calls it.
-	called obstacle.Verdict
+	// called says that the API server calls it, and stranded that something in front of it would miss the activator.
+	called, stranded obstacle.Verdict
 	// policyErr says why the NetworkPolicies could not be judged.
 	policyErr error
 }
@@ -63,6 +64,10 @@ func (p *plugin) forecastEnabled(ctx context.Context, in *installation, namespac
 func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace string, wanted func(*cluster.Managed) bool) ([]forecast, error) {
 	objects := newSnapshot(p.client, namespace == "")
 	if err := errors.Join(cluster.Index(ctx, objects), cluster.IndexAPICallers(ctx, objects)); err != nil {
+		return nil, err
+	}
+	finder, err := readers.New(ctx, objects, objects)
+	if err != nil {
 		return nil, err
 	}
 	view := &cluster.View{Cache: objects, Live: p.client, REST: p.rest, Namespace: in.namespace, Defaults: in.defaults, Kinds: in.kinds}
@@ -89,7 +94,8 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 			return nil, err
 		}
 		f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
-		f.called, _ = obstacle.FromAPIServer(ctx, view, f.subject) // few users may read what that needs
+		f.called, _ = obstacle.FromAPIServer(ctx, view, f.subject) // few users may read what these two need
+		f.stranded, _ = obstacle.FromReaders(ctx, finder, f.subject)
 		f.judge(in.paused)
 		all = append(all, f)
 	}
@@ -101,6 +107,7 @@ func (f *forecast) judge(paused bool) {
 	found, _ := obstacle.First(f.subject, obstacle.Around{ // these give no error
 		Dependencies: func() (string, error) { return f.dependencies, nil },
 		APIServer:    func() (obstacle.Verdict, error) { return f.called, nil },
+		Readers:      func() (obstacle.Verdict, error) { return f.stranded, nil },
 		Policy:       func() (string, error) { return f.policy, nil },
 	})
 	found = cmp.Or(found, obstacle.Disabled(f.subject, paused))

@@ -25,10 +25,12 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/internal/readers"
 )
 
 func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
+	readers.AddToScheme(scheme)
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), cluster.AddAPICallers(scheme))
 }
 

@@ -30,6 +30,7 @@ import (
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/trust"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/readers"
 )
 
 // replica is what all the parts of one process share.
@@ -112,6 +113,10 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	if err != nil {
 		return nil, err
 	}
+	finder, followReaders, err := readers.Watching(ctx, r.mgr.GetCache())
+	if err != nil {
+		return nil, err
+	}
 	waker := &wake.Waker{View: r.view, Events: r.events}
 	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
 	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}
@@ -121,10 +126,11 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	autoscaler := autoscale.New(autoscale.Options{View: r.view, Stats: hub, Client: r.mgr.GetClient(), Events: r.events, Log: r.Log.Named("autoscale")})
 	sleeper := &sleep.Reconciler{
 		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Beacon: r.beacon, Autoscaler: autoscaler,
-		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace, Log: zapr.NewLogger(r.Log.Named("sleep")),
+		Waker: waker, Policies: policies, Readers: finder, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace, Log: zapr.NewLogger(r.Log.Named("sleep")),
 	}
 	return holding, errors.Join(
 		holding.Follow(ctx, r.mgr),
+		r.mgr.Add(manager.RunnableFunc(followReaders)),
 		r.mgr.Add(r.election.While(autoscaler.Run)),
 		sleeper.SetupWithManager(ctx, r.mgr),
 		r.mgr.AddHealthzCheck("ping", healthz.Ping),

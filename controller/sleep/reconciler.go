@@ -33,6 +33,7 @@ import (
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/readers"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -50,6 +51,7 @@ type Reconciler struct {
 	Autoscaler *autoscale.Runner
 	Waker      *wake.Waker
 	Policies   *netpol.Checker
+	Readers    *readers.Finder
 	Events     record.EventRecorder
 	Log        logr.Logger
 	Paused     bool

@@ -82,6 +82,7 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTo
 		},
 		IgnoresTooMany: ignoresTooMany,
 		APIServer:      func() (obstacle.Verdict, error) { return obstacle.FromAPIServer(ctx, r.View, s) },
+		Readers:        func() (obstacle.Verdict, error) { return obstacle.FromReaders(ctx, r.Readers, s) },
 		Activator:      func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
 		Policy: func() (string, error) {
 			return r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())

@@ -16,6 +16,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/readers"
 	"lull.dev/lull/internal/serviceport"
 )
 
@@ -178,8 +179,7 @@ func services(s *cluster.Subject) Verdict {
 			continue
 		}
 		if why := cannotStandIn(s, service); why != "" {
-			return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
-				service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
+			return cannotWake(s, service, why)
 		}
 		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
 			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
@@ -190,6 +190,25 @@ func services(s *cluster.Subject) Verdict {
 			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
 	}
 	return Verdict{}
+}
+
+func cannotWake(s *cluster.Subject, service *corev1.Service, why string) Verdict {
+	return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
+		service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
+}
+
+// FromReaders says whether an ingress controller or a load balancer in front of the workload would miss the activator.
+func FromReaders(ctx context.Context, finder *readers.Finder, s *cluster.Subject) (Verdict, error) {
+	for _, service := range s.WakeServices() {
+		why, err := finder.Problem(ctx, service)
+		if err != nil {
+			return Verdict{}, err
+		}
+		if why != "" {
+			return cannotWake(s, service, why), nil
+		}
+	}
+	return Verdict{}, nil
 }
 
 func cannotStandIn(s *cluster.Subject, service *corev1.Service) string {
@@ -219,5 +238,9 @@ func hasGKENEGs(service *corev1.Service) bool {
 		Groups map[string]string `json:"network_endpoint_groups"`
 	}
 	text := service.Annotations["cloud.google.com/neg-status"]
-	return text != "" && (json.Unmarshal([]byte(text), &status) != nil || len(status.Groups) > 0)
+	if text != "" && json.Unmarshal([]byte(text), &status) != nil {
+		return true
+	}
+	delete(status.Groups, "0") // an L4 load balancer's, whose endpoints are nodes
+	return len(status.Groups) > 0
 }

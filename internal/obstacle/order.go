@@ -16,6 +16,8 @@ type Around struct {
 	// IgnoresTooMany says that ignore-from stands for more addresses than the workload may have.
 	IgnoresTooMany bool
 	APIServer      func() (Verdict, error)
+	// Readers gives what FromReaders does.
+	Readers func() (Verdict, error)
 	// Activator says why it could not stand in. Only the controller can tell, so it may be nil.
 	Activator func() Verdict
 	// Policy gives the problem with NetworkPolicies.
@@ -40,6 +42,9 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 	}
 	if called, err := around.APIServer(); err != nil || called.Found() {
 		return called, err
+	}
+	if stranded, err := around.Readers(); err != nil || stranded.Found() {
+		return stranded, err
 	}
 	if around.Activator != nil {
 		if lacking := around.Activator(); lacking.Found() {

@@ -64,7 +64,10 @@ rules:
   - {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get, patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
-  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies, ingresses, ingressclasses], verbs: [list, watch]}
+  - {apiGroups: [elbv2.k8s.aws], resources: [targetgroupbindings], verbs: [list, watch]}
+  - {apiGroups: [route.openshift.io], resources: [routes], verbs: [list, watch]}
+  - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [sleepers], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}

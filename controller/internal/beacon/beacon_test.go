@@ -45,7 +45,9 @@ type rig struct {
 	rounds, dials       int
 }
 
-func addrOf(node int) netip.Addr { return netip.AddrFrom4([4]byte{10, 240, byte(node >> 8), byte(node)}) }
+func addrOf(node int) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 240, byte(node >> 8), byte(node)})
+}
 
 func newNode(n int, ready corev1.ConditionStatus, labels map[string]string) *corev1.Node {
 	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", n), Labels: labels}, Status: corev1.NodeStatus{

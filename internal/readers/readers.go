@@ -1,0 +1,134 @@
+// Package readers recognises the ingress controllers and load balancers that would not follow a Service to the activator, by
+// the objects that put a Service behind them. docs/other-tools.md lists them.
+package readers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	byService = "service"
+	// period is how often Lull looks for newly installed kinds, and patience how long it waits for one's objects.
+	period   = 2 * time.Second
+	patience = time.Minute
+)
+
+// kind is one whose objects put Services of their own namespace behind a reader.
+type kind struct {
+	object client.Object
+	list   client.ObjectList
+	// marker is an object that exists while the kind is installed. It is nil for a built-in kind.
+	marker client.Object
+	// services names those of one object.
+	services func(client.Object) []string
+	// problem says why the reader would not reach the activator through the Service, with the fix.
+	problem func(context.Context, client.Reader, client.Object, *corev1.Service) (string, error)
+}
+
+func kinds() [4]kind {
+	return [...]kind{ingresses(), targetGroupBindings(), routes(), destinationRules()}
+}
+
+// Finder looks for readers. Its zero value, and a nil one, find none.
+type Finder struct {
+	objects client.Reader
+	// known says, for each of kinds, that its objects can be listed by Service.
+	known [4]atomic.Bool
+}
+
+// New returns a Finder for a reader that takes an index at once, and gives a NoMatch error for a kind that is not installed.
+func New(ctx context.Context, objects client.Reader, indexer client.FieldIndexer) (*Finder, error) {
+	f := &Finder{objects: objects}
+	for i, k := range kinds() {
+		if err := indexer.IndexField(ctx, k.object, byService, k.services); err != nil {
+			return nil, fmt.Errorf("index %T by Service: %w", k.object, err)
+		}
+		f.known[i].Store(true)
+	}
+	return f, nil
+}
+
+// Watching returns a Finder for a cache that has yet to start. Others' kinds count once follow has found them installed, and has
+// read them: a kind that cannot be read must not hold up decisions.
+func Watching(ctx context.Context, objects cache.Cache) (f *Finder, follow func(context.Context) error, err error) {
+	f = &Finder{objects: objects}
+	all := kinds()
+	watch := func(ctx context.Context, i int) error {
+		err := objects.IndexField(ctx, all[i].object, byService, all[i].services)
+		if err == nil {
+			_, err = objects.GetInformer(ctx, all[i].object)
+		}
+		f.known[i].Store(err == nil)
+		return err
+	}
+	if _, err = objects.GetInformer(ctx, &networkingv1.IngressClass{}); err == nil {
+		err = watch(ctx, 0)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("watch Ingresses: %w", err)
+	}
+	return f, func(ctx context.Context) error {
+		for ticks := time.Tick(period); ; {
+			for i, k := range all {
+				installed := k.marker == nil || objects.Get(ctx, client.ObjectKeyFromObject(k.marker), k.marker, client.UnsafeDisableDeepCopy) == nil
+				if installed == f.known[i].Load() {
+					continue
+				}
+				limited, cancel := context.WithTimeout(ctx, patience)
+				if !installed || watch(limited, i) != nil { // the informer logs why
+					f.known[i].Store(false)
+					_ = objects.RemoveInformer(limited, k.object) // it fails only where there is none
+				}
+				cancel()
+			}
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	}, nil
+}
+
+// Problem says why a client of the Service could not wake its workload, and what mends that. Of several, it always gives the same.
+func (f *Finder) Problem(ctx context.Context, service *corev1.Service) (string, error) {
+	if f == nil {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience) // a cache would wait for ever for a kind that has just been removed
+	defer cancel()
+	var problems []string
+	for i, k := range kinds() {
+		if !f.known[i].Load() {
+			continue
+		}
+		err := f.objects.List(ctx, k.list, client.InNamespace(service.Namespace), client.MatchingFields{byService: service.Name}, client.UnsafeDisableDeepCopy)
+		if err == nil {
+			err = meta.EachListItem(k.list, func(item runtime.Object) error {
+				problem, err := k.problem(ctx, f.objects, item.(client.Object), service)
+				if problem != "" {
+					problems = append(problems, problem)
+				}
+				return err
+			})
+		}
+		if err != nil && !meta.IsNoMatchError(err) {
+			return "", fmt.Errorf("look for what reads Service %s: %w", service.Name, err)
+		}
+	}
+	if len(problems) == 0 {
+		return "", nil
+	}
+	return slices.Min(problems), nil
+}
