@@ -72,6 +72,7 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 	}
 	view := &cluster.View{Cache: objects, Live: p.client, REST: p.rest, Namespace: in.namespace, Defaults: in.defaults, Kinds: in.kinds}
 	policies := netpol.NewChecker(objects, view.PodByIP, in.namespace, in.activatorPorts())
+	policies.Unenforced = in.anchor.Data["enforceNetworkPolicy"] == "false"
 	refs, err := view.Workloads(ctx, namespace)
 	if err != nil {
 		return nil, err

@@ -40,11 +40,13 @@ type Config struct {
 	// PortsPerNamespace is how many of ActivatorPorts one namespace may hold. Zero sets no limit.
 	PortsPerNamespace int
 	MaxHeld           int
-	OpenShift         bool
-	Profiling         bool
-	Certs             certs.Options
-	NEG               neg.Options
-	External          external.Options
+	// IgnoreNetworkPolicy is for a network that enforces none.
+	IgnoreNetworkPolicy bool
+	OpenShift           bool
+	Profiling           bool
+	Certs               certs.Options
+	NEG                 neg.Options
+	External            external.Options
 }
 
 // AddFlags binds the values to flags, and sets their defaults.
@@ -59,6 +61,7 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.Var(&c.ActivatorPorts, "activator-ports", "ports on which to stand in for sleeping Services, as first-last")
 	flags.IntVar(&c.PortsPerNamespace, "activator-ports-per-namespace", limits.NamespacePorts, "how many of those one namespace may hold; 0 sets no limit")
 	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
+	flags.BoolVar(&c.IgnoreNetworkPolicy, "ignore-network-policy", false, "admit every client, as a network that enforces no NetworkPolicy does")
 	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")
 	flags.BoolVar(&c.Profiling, "pprof", false, "serve /debug/pprof on the metrics port")
 	c.Certs.AddFlags(flags)

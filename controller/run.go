@@ -119,6 +119,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	}
 	waker := &wake.Waker{View: r.view, Events: r.events}
 	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
+	policies.Unenforced = r.IgnoreNetworkPolicy
 	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}
 	holding := activator.New(ctx, backing, r.MaxHeld, r.Log.Named("activator"))
 	hub.OnEarlyReady(func(ref api.Ref) { holding.Kick(ref.Namespace) })

@@ -258,6 +258,10 @@ func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Cont
 		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
+	// OpenShift's constraints anyuid and nonroot forbid any profile, and the others set their own.
+	if pod.Annotations["openshift.io/scc"] != "" {
+		security.SeccompProfile = nil
+	}
 	inherited := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	if inherited.RunAsUser != nil && *inherited.RunAsUser == 0 {
 		security.RunAsUser = new(int64(imageUser))

@@ -212,6 +212,13 @@ func TestAPodThatAdmissionRefusesForItsSidecarGoesWithout(t *testing.T) {
 	}
 }
 
+func TestTheSidecarLeavesSeccompToOpenShift(t *testing.T) {
+	pod := admitEdited(t, shop(nil), func(pod *corev1.Pod) { pod.Annotations = map[string]string{"openshift.io/scc": "anyuid"} })
+	if sidecar := pod.Spec.Containers[len(pod.Spec.Containers)-1]; sidecar.Name != api.SidecarContainer || sidecar.SecurityContext.SeccompProfile != nil {
+		t.Errorf("the last container is %+v", sidecar)
+	}
+}
+
 func TestProbesOfAWakesPod(t *testing.T) {
 	// Each want is the readiness probe's delay, and then the startup probe's delay, period and failures.
 	for _, c := range []struct {

@@ -29,6 +29,10 @@ routingGrace: 4s
 # Also wait until each node's proxy is seen to have followed. That takes one node port.
 routingProof: true
 
+networkPolicy:
+  # The activator admits only whom the workload's NetworkPolicies would. Turn this off where the network enforces none.
+  enforce: true
+
 logLevel: info
 
 openshift:
@@ -125,6 +129,13 @@ webhook:
   tolerations: []
   affinity: {}
   podAnnotations: {}
+
+# A PriorityClass for the pods that name no other, and a FlowSchema that puts a wake's writes ahead of ordinary ones.
+priority:
+  enabled: true
+
+# The groups whose kubectl lull may read the chart's defaults. On GKE, system:authenticated is left out.
+configReaders: ["system:authenticated"]
 
 podDisruptionBudget:
   enabled: true

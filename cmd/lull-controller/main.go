@@ -20,6 +20,7 @@ import (
 	"lull.dev/lull/controller"
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/logging"
+	"lull.dev/lull/internal/probeport"
 	"lull.dev/lull/internal/version"
 )
 
@@ -36,10 +37,17 @@ func main() {
 	}
 }
 
+func uninstall(ctx context.Context, config controller.Config) error {
+	if err := probeport.Open(ctx); err != nil {
+		return err
+	}
+	return controller.Uninstall(ctx, config)
+}
+
 func run(args []string) error {
 	job := controller.Run
 	if len(args) > 0 && args[0] == "uninstall" {
-		job, args = controller.Uninstall, args[1:]
+		job, args = uninstall, args[1:]
 	}
 	var config controller.Config
 	level := zapcore.InfoLevel

@@ -12,12 +12,16 @@ import (
 
 	"lull.dev/lull/internal/plainlog"
 	"lull.dev/lull/internal/porter"
+	"lull.dev/lull/internal/probeport"
 	"lull.dev/lull/internal/timing"
 )
 
 func main() {
 	runtime.GOMAXPROCS(1)
 	log := plainlog.New()
+	if err := probeport.Open(context.Background()); err != nil {
+		log.Fatal("cannot start", zap.Error(err))
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	err := porter.Serve(ctx, porter.Address, timing.PorterPatience, func(err error) { log.Warn("lost the controller", zap.Error(err)) })
 	if stop(); err != nil {

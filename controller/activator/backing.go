@@ -12,8 +12,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/record"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
@@ -39,6 +39,10 @@ type Backing struct {
 	Policies *netpol.Checker
 	Unidler  *openshift.Unidler
 	Events   record.EventRecorder
+
+	// denials has the workloads that were lately told of one.
+	denials    *cache.Expiring
+	useDenials sync.Once
 }
 
 // resolved is a Target's objects. Those that are gone are left out.
@@ -90,8 +94,23 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 			pods = append(pods, netpol.Target{Namespace: pod.Namespace, Labels: pod.Labels, Ports: cluster.Ports(&pod.Spec)})
 		}
 	}
-	rules.Denied = rules.Denied || slices.ContainsFunc(pods, func(pod netpol.Target) bool { return !b.Policies.Admits(ctx, source, pod, r.port.TargetPort) })
+	if !rules.Denied && slices.ContainsFunc(pods, func(pod netpol.Target) bool { return !b.Policies.Admits(ctx, source, pod, r.port.TargetPort) }) {
+		rules.Denied = true
+		b.announceDenial(r, source)
+	}
 	return rules
+}
+
+// announceDenial tells each workload once a minute at most, so that a port scan cannot crowd out other Events.
+func (b *Backing) announceDenial(r resolved, source netip.Addr) {
+	b.useDenials.Do(func() { b.denials = cache.NewExpiring() })
+	for _, m := range r.workloads {
+		if _, told := b.denials.Get(m.UID); !told {
+			b.denials.Set(m.UID, struct{}{}, time.Minute)
+			b.Events.Eventf(m.Reference(), corev1.EventTypeWarning, string(api.ReasonConnectionsRefused), "A NetworkPolicy does not admit %s to Service %s, "+
+				"so the activator refused it. If the network admits it all the same, add it to a policy, or turn networkPolicy.enforce off in Lull's chart.", source, r.service.Name)
+		}
+	}
 }
 
 func (b *Backing) drowsy(ctx context.Context, ref api.Ref) bool {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +17,9 @@ import (
 
 // Linger is how long a withdrawn port still leads to its Service, and is given to no other.
 const Linger = timing.PortLinger
+
+// blockedPorts are those of OpenShift's machine config server, which it lets no pod reach at any address.
+var blockedPorts = []int32{22623, 22624}
 
 // PortRange is the activator's ports. It is a flag.Value for "first-last".
 type PortRange struct{ First, Last int32 }
@@ -99,7 +103,7 @@ func (a *allocator) allocate(within PortRange, user ServicePort, now time.Time) 
 	size := uint32(within.Last-within.First) + 1
 	for i := range size {
 		port := within.First + int32((hash.Sum32()%size+i)%size)
-		if l := a.byPort[port]; l == nil || l.expired(now) {
+		if l := a.byPort[port]; (l == nil || l.expired(now)) && !slices.Contains(blockedPorts, port) {
 			a.assign(user, port)
 			return port, nil
 		}
@@ -129,6 +133,11 @@ func (a *allocator) room(within PortRange, users []ServicePort, now time.Time) e
 func (a *allocator) shortage(within PortRange, namespace string, needed int, now time.Time) error {
 	fits := func(held int) bool { return a.share == 0 || held+needed <= a.share }
 	size := int(within.Last-within.First) + 1
+	for _, port := range blockedPorts {
+		if within.First <= port && port <= within.Last {
+			size--
+		}
+	}
 	if fits(a.held[namespace]) && len(a.byPort)+needed <= size {
 		return nil
 	}

@@ -112,3 +112,14 @@ func TestANamespaceHoldsNoMoreThanItsShare(t *testing.T) {
 		})
 	})
 }
+
+func TestPortsThatOpenShiftBlocksAreNeverGivenOut(t *testing.T) {
+	var a allocator
+	within := PortRange{22623, 22625}
+	if port, err := a.allocate(within, user("a"), time.Time{}); port != 22625 {
+		t.Errorf("got %d, %v", port, err)
+	}
+	if a.room(within, []ServicePort{user("b")}, time.Time{}) == nil {
+		t.Error("they are counted as free")
+	}
+}

@@ -43,6 +43,9 @@ func TargetOf(m *cluster.Managed) Target {
 
 // Checker answers questions about the policies that its reader shows. It is safe for concurrent use.
 type Checker struct {
+	// Unenforced has it find no policy, for a network that enforces none. Set it before the first use.
+	Unenforced bool
+
 	reader         client.Reader
 	podByIP        func(context.Context, netip.Addr) *corev1.Pod
 	lullNamespace  string
@@ -82,6 +85,9 @@ func versionOf(p *networkingv1.NetworkPolicy) version {
 }
 
 func (c *Checker) index(ctx context.Context) (*index, error) {
+	if c.Unenforced {
+		return &index{}, nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.last != nil && len(c.last.byVersion) > fewPolicies && time.Since(c.read) < staleness {

@@ -72,3 +72,16 @@ func TestTooManyPoliciesCountOnlyAgainstTheirOwnNamespace(t *testing.T) {
 		}
 	}
 }
+
+func TestUnenforcedPoliciesNeitherRefuseNorKeepAwake(t *testing.T) {
+	for _, unenforced := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			_, checker := newWorld(t, "shop: ingress: [{from: ["+fromA+"]}]")
+			checker.Unenforced = unenforced
+			why, err := checker.TenantObstacle(t.Context(), web, []intstr.IntOrString{http})
+			if admitted := checker.Admits(t.Context(), netip.MustParseAddr(outsider), web, http); err != nil || admitted != unenforced || (why == "") != unenforced {
+				t.Errorf("unenforced is %t, admitted is %t, and it says %q, %v", unenforced, admitted, why, err)
+			}
+		})
+	}
+}

@@ -40,6 +40,7 @@ func TestActivatorKeepsToNetworkPolicies(t *testing.T) {
 	if response, err := harness.Fetch(e.Ctx, harness.Request{URL: fromB.URL(call)}); err != nil || response.Status != http.StatusBadGateway {
 		t.Errorf("B got %d %s, %v", response.Status, response.Body, err)
 	}
+	web.WaitEvent(api.ReasonConnectionsRefused, fromB.Pods()[0].Status.PodIP, "networkPolicy.enforce")
 	web.StaysAsleep(3 * time.Second)
 	if pod := fromA.Get(call).Pod; !strings.HasPrefix(pod, "web-") {
 		t.Errorf("A was answered by %q", pod)

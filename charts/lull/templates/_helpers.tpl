@@ -97,7 +97,10 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-{{- range $key, $value := pick $part "priorityClassName" "tolerations" "affinity" }}
+{{- with $part.priorityClassName | default (ternary "lull" "" (dig "priority" "enabled" true (first .).Values.AsMap)) }}
+priorityClassName: {{ . }}
+{{- end }}
+{{- range $key, $value := pick $part "tolerations" "affinity" }}
 {{- if $value }}
 {{ dict $key $value | toYaml }}
 {{- end }}
@@ -146,6 +149,19 @@ livenessProbe:
   terminationGracePeriodSeconds: 5
 {{- end }}
 
+{{/* For a container that serves nothing. Admission policies often want both probes in each. */}}
+{{- define "lull.plainProbes" -}}
+readinessProbe:
+  tcpSocket: {port: 8082}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  tcpSocket: {port: 8082}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}
+
 {{/* An upgrade with --reuse-values lacks the values that are new. */}}
 {{- define "lull.stopSeconds" -}}
 {{ .Values.controller.stopSeconds | default 3600 | int }}
@@ -157,6 +173,7 @@ livenessProbe:
 - --paused={{ .Values.paused }}
 - --routing-grace={{ .Values.routingGrace }}
 - --routing-proof={{ dig "routingProof" true .Values.AsMap }}
+- --ignore-network-policy={{ dig "networkPolicy" "enforce" true .Values.AsMap | not }}
 - --stop-timeout={{ include "lull.stopSeconds" . }}s
 - --activator-ports={{ .Values.controller.activatorPorts }}
 {{- if hasKey .Values.controller "activatorPortsPerNamespace" }}

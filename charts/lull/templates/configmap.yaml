@@ -11,3 +11,4 @@ data:
   sidecarPullSecrets: {{ join "\n" .Values.sidecar.pullSecrets | quote }}
   defaults: {{ include "lull.defaults" . | trim | quote }}
   extraKinds: {{ include "lull.extraKinds" . | trim | quote }}
+  enforceNetworkPolicy: {{ dig "networkPolicy" "enforce" true .Values.AsMap | quote }}

@@ -50,6 +50,7 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           {{- include "lull.container" . | nindent 10 }}
+          {{- include "lull.plainProbes" . | nindent 10 }}
       {{- if $negKey }}
       volumes:
         - name: neg-key

@@ -143,6 +143,12 @@ metadata:
   {{- include "lull.metadata" (list . "lull-public") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [lull], verbs: [get]}
+{{- $readers := dig "configReaders" (list "system:authenticated") .Values.AsMap }}
+{{- if contains "-gke." .Capabilities.KubeVersion.Version }}
+{{- /* GKE can refuse a binding to that group. */}}
+{{- $readers = without $readers "system:authenticated" }}
+{{- end }}
+{{- if $readers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -150,4 +156,7 @@ metadata:
   {{- include "lull.metadata" (list . "lull-public") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lull-public}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  {{- range $readers }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
+{{- end }}

@@ -28,3 +28,4 @@ spec:
           resources:
             {{- toYaml .Values.controller.resources | nindent 12 }}
           {{- include "lull.container" . | nindent 10 }}
+          {{- include "lull.plainProbes" . | nindent 10 }}
