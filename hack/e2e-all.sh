@@ -1,22 +1,23 @@
 #!/usr/bin/env bash
 # Runs every end-to-end test, in fresh labs side by side, and keeps each lab's output in dist/e2e.
 #
-# The first lab (iptables) begins with the parallel tests, the second (nftables) with the core ones, and the third with
-# the serial ones. Each then takes tests that no lab has claimed yet. A kubelet reports one pod at a time, so on two
-# busy cores more tests at once in a lab would leave it a minute behind.
+# The first lab begins with the parallel tests and the third with the serial ones, and each then takes tests that no lab has
+# claimed yet. The second has three nodes and nftables, for the core tests; a lab of the oldest Kubernetes then takes its place.
+# A kubelet reports one pod at a time, so on two busy cores more tests at once in a lab would leave it a minute behind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=$PWD/dist/e2e
 labs=${LABS:-3}
 prefix=${LAB:-e2e}
+oldest=1.30
 ((labs >= 2)) || { echo "LABS=$labs: the two proxy modes need at least 2" >&2; exit 2; }
 
 rm -rf "$out"
 mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
-test/lab/lab fetch runtime kubernetes clients databases monitoring browser
+test/lab/lab fetch runtime kubernetes clients databases monitoring browser "server-$oldest"
 
-remove_labs() { for n in $(seq "$labs"); do LAB=$prefix-$n test/lab/lab down; done; }
+remove_labs() { for n in $(seq "$labs") oldest; do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs
 [[ -n ${KEEP:-} ]] || trap remove_labs EXIT
 
@@ -33,19 +34,21 @@ run_lab() {
   return $status
 }
 
-# start_lab shows each result as it comes; the details of a failure wait until the end.
-start_lab() {
-  run_lab "$@" 2>&1 | tee "$out/$1-$2.log" |
-    sed -unE "/^(--- PASS|--- FAIL|lab:|panic:)/s/^/[$1 $2] /p" &
-  pids+=($!)
+# logged shows each result of run_lab as it comes; the details of a failure wait until the end.
+logged() {
+  run_lab "$@" 2>&1 | tee "$out/$1-$2.log" | sed -unE "/^(--- PASS|--- FAIL|lab:|panic:)/s/^/[$1 $2] /p" ||
+    touch "$out/$1.failed"
 }
 
-pids=()
-start_lab 1 iptables 3 parallel serial
-start_lab 2 nftables 1 core serial
-for n in $(seq 3 "$labs"); do start_lab "$n" iptables 2 serial parallel; done
+logged 1 iptables 3 parallel serial &
+{
+  NODES=3 logged 2 nftables 1 core nodes
+  KUBERNETES=$oldest logged oldest iptables 2 short
+} &
+for n in $(seq 3 "$labs"); do logged "$n" iptables 2 serial parallel & done
+wait
 failed=()
-for n in $(seq "$labs"); do wait "${pids[n - 1]}" || failed+=("$n"); done
+for n in $(seq "$labs") oldest; do [[ ! -e $out/$n.failed ]] || failed+=("$n"); done
 
 for n in "${failed[@]}"; do
   grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$out/$n"-*.log

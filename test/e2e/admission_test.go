@@ -21,7 +21,7 @@ import (
 )
 
 func TestApplyWarnsAboutBadSettings(t *testing.T) {
-	e := harness.New(t)
+	e := harness.New(t, harness.Short)
 	warnings := func(option harness.Option) string {
 		manifest, err := yaml.Marshal(harness.NewSpec("web", harness.Replicas(0), option).Deployment())
 		e.Must(err)
@@ -99,7 +99,7 @@ spec:
 }
 
 func TestPolicyConfinesTheController(t *testing.T) {
-	e := harness.New(t, harness.NamespaceSetting("idle-after", "never"))
+	e := harness.New(t, harness.Short, harness.NamespaceSetting("idle-after", "never"))
 	web := e.Deploy("web")
 	elsewhere := e.NewNamespace(harness.Disabled)
 	elsewhere.Deploy("web", harness.NoWait, harness.NoService)

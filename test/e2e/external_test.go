@@ -46,7 +46,7 @@ func waitAnsweredBy(e *harness.Env, url string, want ...string) {
 }
 
 func TestExternalWorkloads(t *testing.T) {
-	e := harness.New(t, harness.Core, harness.Disabled)
+	e := harness.New(t, harness.Short, harness.Core, harness.Disabled)
 	waitNoSlices := func(e *harness.Env, service string) {
 		e.T.Helper()
 		e.Eventually("the external slices to go", func() error {

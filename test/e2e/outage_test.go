@@ -137,7 +137,7 @@ func connectTimes(address string, n int) error {
 }
 
 func TestDeletedSliceRefusesNobody(t *testing.T) {
-	e := harness.New(t, harness.Core)
+	e := harness.New(t, harness.Short, harness.Core)
 	web := e.Deploy("web", harness.Asleep)
 	e.WaitListening(web.Addr("http"))
 	// The activator answers these and wakes nothing, so they watch the route itself.

@@ -21,7 +21,7 @@ import (
 )
 
 func TestKubectlTellsTheStory(t *testing.T) {
-	e := harness.New(t, harness.Core)
+	e := harness.New(t, harness.Short, harness.Core)
 	wantOutput := func(command string, patterns ...string) {
 		t.Helper()
 		output := e.Kubectl(strings.Fields(command)...)

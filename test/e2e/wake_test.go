@@ -23,7 +23,7 @@ import (
 )
 
 func TestManyClientsCauseOneWake(t *testing.T) {
-	e := harness.New(t, harness.Core)
+	e := harness.New(t, harness.Short, harness.Core)
 	web := e.Deploy("web")
 	web.WaitAsleep()
 	replicas := web.RecordReplicas()

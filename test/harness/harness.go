@@ -40,6 +40,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -129,11 +130,15 @@ type EnvOption func(*envSpec)
 
 type envSpec struct {
 	namespace corev1.Namespace
-	core      bool
+	// again has the groups that repeat the test in a lab of another kind.
+	again []string
 }
 
 // Core marks a parallel test that the full suite runs again, on three nodes and under kube-proxy's other mode.
-func Core(s *envSpec) { s.core = true }
+func Core(s *envSpec) { s.again = append(s.again, "core") }
+
+// Short marks one that it runs again on the oldest Kubernetes that Lull supports.
+func Short(s *envSpec) { s.again = append(s.again, "short") }
 
 // Disabled leaves Lull's label off the namespace.
 func Disabled(s *envSpec) { delete(s.namespace.Labels, api.Enabled) }
@@ -152,7 +157,7 @@ func NamespaceSetting(name, value string) EnvOption {
 // labs, the first with room for the test runs it.
 func New(t *testing.T, options ...EnvOption) *Env {
 	t.Helper()
-	if group := os.Getenv("E2E_GROUP"); group == "serial" || group == "nodes" || group == "core" && !newEnvSpec(t, options).core {
+	if group := os.Getenv("E2E_GROUP"); group != "" && group != "parallel" && !slices.Contains(newEnvSpec(t, options).again, group) {
 		t.Skip("in another group")
 	}
 	t.Parallel()
