@@ -56,7 +56,7 @@ func TestANodeThatLagsHoldsTheSleepUp(t *testing.T) {
 func TestAStoppingReplicaOutlivesItsRoutesAndConnections(t *testing.T) {
 	e := harness.ThreeNodes(t)
 	t.Cleanup(e.WaitLull)
-	web, pooled := e.Deploy("web", harness.Asleep), e.Deploy("pooled", harness.Asleep, harness.Ports("echo"), harness.Setting("idle-after", "1h"))
+	web, pooled := e.Deploy("web", harness.Asleep), e.Deploy("pooled", harness.Asleep, harness.Ports("http", "echo"), harness.Setting("idle-after", "1h"))
 	waitActivators(e, harness.Patience, web, pooled)
 	waitRouted(e, web)
 	// The pool's connection goes straight to one replica, so that only a route holds the other.

@@ -18,19 +18,26 @@ add_addresses() {
   on "$1" ip link set "$2" up
 }
 
-# The first node has the lab's own namespaces, and a bridge to the others.
+# hold_namespaces FILE OPTION... writes to FILE the PID of a process that does so.
+hold_namespaces() {
+  unshare "${@:2}" sleep inf &
+  echo $! >"$1"
+  retry grep -qx sleep "/proc/$!/comm"
+}
+
+on_switch() { nsenter --target "$(cat switch)" --net -- "$@"; }
+
+# The first node has the lab's own namespaces. The switch is apart, or that node's proxy would rewrite the others' packets.
 create_nodes() {
   local n
   mkdir nodes
   echo 1 >nodes/1
-  # Without an address of its own a bridge takes its lowest port's, and neighbours would keep the one before.
-  ip link add node0 address 02:00:00:00:00:01 type bridge
   ip link add vms type bridge
-  for n in $(seq 2 "$NODES"); do
-    unshare --net --mount sleep inf &
-    echo $! >"nodes/$n"
-    retry grep -qx sleep "/proc/$!/comm"
-    ip link add "node$n" up master node0 type veth peer name node0 netns $!
+  hold_namespaces switch --net
+  on_switch ip link add switch up type bridge
+  for n in $(seq "$NODES"); do
+    ((n == 1)) || hold_namespaces "nodes/$n" --net --mount
+    on_switch ip link add "port$n" up master switch type veth peer name node0 netns "$(cat "nodes/$n")"
   done
 }
 
