@@ -19,7 +19,7 @@ const Enabled = Prefix + "enabled"
 // SkipProof is the label of a Node whose proxy Lull does not wait for.
 const SkipProof = Prefix + "skip-proof"
 
-// Unproved is the annotation of the chart's ConfigMap that says where the routing grace stands in for a proof.
+// Unproved is the annotation of the chart's ConfigMap that says where the routing grace stands in for a proof. Empty means nowhere.
 const Unproved = Prefix + "unproved"
 
 // TrustedClient is a label of a Namespace. With "true", an egress NetworkPolicy there keeps awake the workloads of other

@@ -99,9 +99,14 @@ func (c *checker) leader(ctx context.Context) ([]finding, error) {
 }
 
 func (c *checker) proof(context.Context) ([]finding, error) {
-	gap := c.in.anchor.Annotations[api.Unproved]
-	if gap == "" {
-		return nil, client.IgnoreNotFound(c.in.anchorErr)
+	gap, reported := c.in.anchor.Annotations[api.Unproved]
+	switch {
+	case client.IgnoreNotFound(c.in.anchorErr) != nil:
+		return nil, c.in.anchorErr
+	case !reported:
+		return []finding{{Verdict: skipped, Problem: "No leader has reported on that yet."}}, nil
+	case gap == "":
+		return nil, nil
 	}
 	return []finding{warning("let the controller's pods reach that node port on every node, and take its connections on ports 9500 to 9515; or keep "+
 		"routingGrace above your slowest proxy", "Pods stop after routingGrace, with no proof that every proxy has followed: %s.", gap)}, nil

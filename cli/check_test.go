@@ -41,7 +41,7 @@ func inLull(name string) metav1.ObjectMeta {
 func installed(t *testing.T) []client.Object {
 	ca := caUntil(t, noon.Add(time.Hour))
 	anchor := &corev1.ConfigMap{ObjectMeta: inLull("lull"), Data: map[string]string{"defaults": "idle-after=30m", "paused": "false"}}
-	anchor.Annotations = map[string]string{api.ControllerCA: string(ca)}
+	anchor.Annotations = map[string]string{api.ControllerCA: string(ca), api.Unproved: ""}
 	objects := append(namespace(usualNamespace, false), anchor,
 		&coordinationv1.Lease{ObjectMeta: inLull(leader.LeaseName), Spec: coordinationv1.LeaseSpec{HolderIdentity: new("lull-controller-a_10.0.9.1"), RenewTime: new(metav1.NewMicroTime(noon))}},
 		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "lull"}, Webhooks: []admissionv1.MutatingWebhook{{

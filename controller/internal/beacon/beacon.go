@@ -64,7 +64,7 @@ type Beacon struct {
 
 // New returns a Beacon that has yet to be run.
 func New(options Options) *Beacon {
-	return &Beacon{Options: options, asks: make(chan struct{}, 1), survey: survey{}}
+	return &Beacon{Options: options, asks: make(chan struct{}, 1), survey: survey{}, gap: "no round could be made"}
 }
 
 // Ask wants a proof of the changes that were stored before a time. Repeat it for as long as that is awaited.

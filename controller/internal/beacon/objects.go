@@ -147,7 +147,7 @@ func (b *Beacon) noteGap(ctx context.Context) error {
 	}
 	var anchor corev1.ConfigMap
 	err := b.View.Cache.Get(ctx, types.NamespacedName{Namespace: b.View.Namespace, Name: cluster.AnchorName}, &anchor)
-	if err != nil || anchor.Annotations[api.Unproved] == gap {
+	if noted, has := anchor.Annotations[api.Unproved]; err != nil || has && noted == gap {
 		return client.IgnoreNotFound(err)
 	}
 	b.Log.Info("the nodes that no proof covers have changed", "unproved", gap)
