@@ -51,6 +51,8 @@ neg:
   keySecret: ""
   resync: 5m
   gateDeadline: 5m
+  # The whole project shares the API's quota. 0 sets no limit.
+  callsPerSecond: 10
 
 serviceAccount:
   # For the controller's ServiceAccount, such as iam.gke.io/gcp-service-account.

@@ -35,6 +35,8 @@ type Status struct {
 	// HybridGroups and HybridZones are the same for external workloads.
 	HybridGroups map[int32]string `json:"hybrid_network_endpoint_groups,omitempty"`
 	HybridZones  []string         `json:"hybrid_zones,omitempty"`
+	// OtherSubnetworks has the NEGs for the nodes outside neg.subnetwork, by the name of theirs.
+	OtherSubnetworks map[string]Status `json:"other_subnetworks,omitempty"`
 }
 
 // requestOf reads what a Service asks for. The request is usable even with an error: a mistyped
@@ -121,6 +123,9 @@ type owner struct {
 	Namespace string    `json:"namespace"`
 	Service   string    `json:"service-name"`
 	Port      int32     `json:"port,string"`
+	// Subnetwork and Beside are for a NEG in another subnetwork: its name, and that of the NEGs in the usual one.
+	Subnetwork string `json:"subnetwork,omitempty"`
+	Beside     string `json:"beside,omitempty"`
 }
 
 const managedBy = "lull.dev"
@@ -152,6 +157,15 @@ func hybridName(name string) string {
 		return name + hybridSuffix
 	}
 	tail := "-" + shortHash(name) + hybridSuffix
+	return clip(name, maxNameLength-len(tail)) + tail
+}
+
+// nameAt tells the NEGs of one zone apart.
+func nameAt(name string, at site) string {
+	if at.subnetwork == "" {
+		return name
+	}
+	tail := "-" + shortHash(name+"/"+at.subnetwork)
 	return clip(name, maxNameLength-len(tail)) + tail
 }
 

@@ -76,5 +76,5 @@ func TestOptions(t *testing.T) {
 		same(t, given, good.networkPath(), want)
 	}
 	good.Subnetwork = "s"
-	same(t, "subnetwork", good.subnetworkPath("us-central1-a"), "projects/p/regions/us-central1/subnetworks/s")
+	same(t, "subnetwork", good.subnetworkPath(site{zone: "us-central1-a"}), "projects/p/regions/us-central1/subnetworks/s")
 }

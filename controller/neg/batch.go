@@ -38,9 +38,9 @@ func (s *syncer) attach(ctx context.Context, p *pool, g *group) {
 		return
 	}
 	var fresh, refused []endpoint
-	for e := range p.want.zones[g.zone] {
+	for e := range p.want.sites[g.site()] {
 		switch _, attached := g.members[e]; {
-		case attached:
+		case attached, g.leaving.Has(e):
 		case g.refused.Has(e):
 			refused = append(refused, e)
 		default:
@@ -48,8 +48,8 @@ func (s *syncer) attach(ctx context.Context, p *pool, g *group) {
 		}
 	}
 	g.refused = sets.New(refused...)
-	_, blamed := s.apply(ctx, g, attachment, fresh, &g.attaching)
-	done, _ := s.apply(ctx, g, attachment, refused, &g.retrying)
+	_, blamed := s.attachSome(ctx, g, fresh, &g.attaching)
+	done, _ := s.attachSome(ctx, g, refused, &g.retrying)
 	g.refused.Delete(done...)
 	if len(blamed) > 0 {
 		g.refused.Insert(blamed...)
@@ -57,8 +57,8 @@ func (s *syncer) attach(ctx context.Context, p *pool, g *group) {
 	}
 }
 
-// apply makes a change unless its backoff holds it, and records the outcome.
-func (s *syncer) apply(ctx context.Context, g *group, c change, endpoints []endpoint, retry *backoff) (done, blamed []endpoint) {
+// attachSome does so unless the backoff holds it.
+func (s *syncer) attachSome(ctx context.Context, g *group, endpoints []endpoint, retry *backoff) (done, blamed []endpoint) {
 	if len(endpoints) == 0 {
 		retry.reset()
 		return nil, nil
@@ -66,30 +66,40 @@ func (s *syncer) apply(ctx context.Context, g *group, c change, endpoints []endp
 	if !retry.allows(s.now(), fingerprint(endpoints)) {
 		return nil, nil
 	}
+	sent := attachment.sendAll(ctx, s.cloud, g.location, endpoints)
+	s.record(ctx, g, sent, retry)
+	return sent.applied, sent.blamed
+}
+
+// sendAll returns once every operation has ended.
+func (c change) sendAll(ctx context.Context, cloud *cloud, at location, endpoints []endpoint) *batches {
 	// With a VM's endpoints side by side, halving a batch soon isolates a VM that has gone.
 	slices.SortFunc(endpoints, func(a, b endpoint) int {
 		return cmp.Or(cmp.Compare(a.instance, b.instance), a.addr.Compare(b.addr))
 	})
-	sender := &batches{change: c, cloud: s.cloud, at: g.location, slots: make(chan struct{}, batchesAtOnce)}
-	sender.sendAll(ctx, slices.Collect(slices.Chunk(endpoints, batchSize)), true)
+	sender := &batches{change: c, cloud: cloud, at: at, slots: make(chan struct{}, batchesAtOnce)}
+	sender.sendEach(ctx, slices.Collect(slices.Chunk(endpoints, batchSize)), true)
+	return sender
+}
 
-	for _, e := range sender.applied {
-		if c.attaches {
+// record notes the outcome of a change.
+func (s *syncer) record(ctx context.Context, g *group, sent *batches, retry *backoff) {
+	for _, e := range sent.applied {
+		if sent.attaches {
 			g.members[e] = member{since: s.number}
 		} else {
 			delete(g.members, e)
 		}
 	}
-	if len(sender.applied) > 0 {
-		s.succeeded(c.done, fmt.Sprintf(c.doneText, someOf(sender.applied), g))
+	if len(sent.applied) > 0 {
+		s.succeeded(sent.done, fmt.Sprintf(sent.doneText, someOf(sent.applied), g))
 	}
-	if sender.err == nil {
+	if sent.err == nil {
 		retry.reset()
-		return sender.applied, nil
+		return
 	}
 	g.doubted = true
-	s.failed(ctx, retry, fingerprint(sender.left), c.failed, fmt.Sprintf(c.failedText, someOf(sender.left), g), sender.err)
-	return sender.applied, sender.blamed
+	s.failed(ctx, retry, fingerprint(sent.left), sent.failed, fmt.Sprintf(sent.failedText, someOf(sent.left), g), sent.err)
 }
 
 // batches sends one change to one NEG.
@@ -106,7 +116,7 @@ type batches struct {
 	err    error
 }
 
-func (b *batches) sendAll(ctx context.Context, all [][]endpoint, whole bool) {
+func (b *batches) sendEach(ctx context.Context, all [][]endpoint, whole bool) {
 	each(all, func(batch []endpoint) {
 		err := b.sendOne(ctx, batch)
 		blame := blamesEndpoint(err)
@@ -117,7 +127,7 @@ func (b *batches) sendAll(ctx context.Context, all [][]endpoint, whole bool) {
 		}
 		if blame && len(batch) > 1 {
 			// One bad endpoint fails its whole batch.
-			b.sendAll(ctx, [][]endpoint{batch[:len(batch)/2], batch[len(batch)/2:]}, false)
+			b.sendEach(ctx, [][]endpoint{batch[:len(batch)/2], batch[len(batch)/2:]}, false)
 			return
 		}
 		b.mu.Lock()

@@ -22,8 +22,9 @@ const (
 	pageSize = 500
 	// callTimeout keeps a silent connection from stalling a Service's sync.
 	callTimeout = time.Minute
-	// operationTimeout covers several waits, each of which may take two minutes.
+	// operationTimeout covers several waits, each of which may take two minutes. A detach may first drain for longestDrain.
 	operationTimeout = 10 * time.Minute
+	longestDrain     = time.Hour
 	// A wait may return at once with its operation unfinished. The pause between waits doubles.
 	firstPause, longestPause = 100 * time.Millisecond, 2 * time.Second
 
@@ -54,6 +55,8 @@ const (
 	unchecked
 	healthy
 	unhealthy
+	// draining members finish their requests, and get no new ones.
+	draining
 )
 
 // location names one NEG.
@@ -63,14 +66,28 @@ func (l location) String() string { return l.name + " in " + l.zone }
 
 // cloud is the Compute API, with pages followed and operations awaited.
 type cloud struct {
+	*connection
+	// namespace is the one whose turns its calls take.
+	namespace string
+}
+
+// connection is what all namespaces share.
+type connection struct {
 	options Options
+	quota   *quota
 
 	mu      sync.Mutex // covers service
 	service *compute.Service
 }
 
+func newCloud(options Options) *cloud {
+	return &cloud{connection: &connection{options: options, quota: newQuota(options.CallsPerSecond)}}
+}
+
+func (c *cloud) forNamespace(namespace string) *cloud { return &cloud{c.connection, namespace} }
+
 // connect makes the client at first use, so that missing credentials fail a sync and not the controller.
-func (c *cloud) connect() (*compute.Service, error) {
+func (c *connection) connect() (*compute.Service, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.service != nil {
@@ -106,6 +123,9 @@ func (c *cloud) connect() (*compute.Service, error) {
 func call[T any](ctx context.Context, c *cloud, name string, timeout time.Duration, do func(context.Context, *compute.Service) (*T, error)) (*T, error) {
 	service, err := c.connect()
 	if err != nil {
+		return nil, err
+	}
+	if err := c.quota.wait(ctx, c.namespace); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -179,27 +199,32 @@ func (c *cloud) members(ctx context.Context, at location) (map[endpoint]health, 
 	}
 }
 
-// healthOf is healthy only if every backend service agrees, since each needs a working member.
+// healthOf reads health as GKE does: one backend service that finds the member healthy is enough, since another may be
+// unused or half set up. A verdict that names none is not a load balancer's.
 func healthOf(verdicts []*compute.HealthStatusForNetworkEndpoint) health {
-	if len(verdicts) == 0 {
-		return unchecked
-	}
+	found := unchecked
 	for _, verdict := range verdicts {
-		if verdict.HealthState != "HEALTHY" {
-			return unhealthy
+		switch {
+		case verdict == nil || verdict.BackendService == nil:
+		case verdict.HealthState == "HEALTHY":
+			return healthy
+		case verdict.HealthState == "DRAINING":
+			found = draining
+		case found == unchecked:
+			found = unhealthy
 		}
 	}
-	return healthy
+	return found
 }
 
 func (c *cloud) insert(ctx context.Context, zone string, group *compute.NetworkEndpointGroup) error {
-	return c.change(ctx, "insert", zone, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
+	return c.change(ctx, "insert", zone, operationTimeout, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
 		return s.NetworkEndpointGroups.Insert(c.options.Project, zone, group).RequestId(id).Context(ctx).Do()
 	})
 }
 
 func (c *cloud) delete(ctx context.Context, at location) error {
-	err := c.change(ctx, "delete", at.zone, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
+	err := c.change(ctx, "delete", at.zone, operationTimeout, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
 		return s.NetworkEndpointGroups.Delete(c.options.Project, at.zone, at.name).RequestId(id).Context(ctx).Do()
 	})
 	if statusOf(err) == http.StatusNotFound {
@@ -210,14 +235,14 @@ func (c *cloud) delete(ctx context.Context, at location) error {
 
 func (c *cloud) attach(ctx context.Context, at location, batch []endpoint) error {
 	body := &compute.NetworkEndpointGroupsAttachEndpointsRequest{NetworkEndpoints: encode(batch)}
-	return c.change(ctx, "attachNetworkEndpoints", at.zone, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
+	return c.change(ctx, "attachNetworkEndpoints", at.zone, operationTimeout, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
 		return s.NetworkEndpointGroups.AttachNetworkEndpoints(c.options.Project, at.zone, at.name, body).RequestId(id).Context(ctx).Do()
 	})
 }
 
 func (c *cloud) detach(ctx context.Context, at location, batch []endpoint) error {
 	body := &compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: encode(batch)}
-	return c.change(ctx, "detachNetworkEndpoints", at.zone, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
+	return c.change(ctx, "detachNetworkEndpoints", at.zone, longestDrain+operationTimeout, func(ctx context.Context, s *compute.Service, id string) (*compute.Operation, error) {
 		return s.NetworkEndpointGroups.DetachNetworkEndpoints(c.options.Project, at.zone, at.name, body).RequestId(id).Context(ctx).Do()
 	})
 }
@@ -231,7 +256,7 @@ func encode(batch []endpoint) []*compute.NetworkEndpoint {
 }
 
 // change starts an operation and waits until it is done.
-func (c *cloud) change(ctx context.Context, name, zone string, start func(context.Context, *compute.Service, string) (*compute.Operation, error)) error {
+func (c *cloud) change(ctx context.Context, name, zone string, timeout time.Duration, start func(context.Context, *compute.Service, string) (*compute.Operation, error)) error {
 	id := uuid.NewString()
 	send := func(ctx context.Context, s *compute.Service) (*compute.Operation, error) { return start(ctx, s, id) }
 	operation, err := call(ctx, c, name, callTimeout, send)
@@ -242,12 +267,12 @@ func (c *cloud) change(ctx context.Context, name, zone string, start func(contex
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	return c.await(ctx, zone, operation)
 }
 
 func (c *cloud) await(ctx context.Context, zone string, operation *compute.Operation) error {
-	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
-	defer cancel()
 	name := operation.Name
 	for pause := time.Duration(0); operation.Status != "DONE"; pause = min(max(2*pause, firstPause), longestPause) {
 		select {

@@ -13,17 +13,31 @@ import (
 	"lull.dev/lull/controller/backends"
 )
 
+// subnetworkLabel is where GKE names a node's subnetwork.
+const subnetworkLabel = "cloud.google.com/gke-node-pool-subnet"
+
+// site is what one NEG can cover. Its subnetwork is empty for the one in the Options.
+type site struct{ zone, subnetwork string }
+
 // machine is the Compute Engine instance that a Node runs on.
-type machine struct{ zone, instance string }
+type machine struct {
+	site
+	instance string
+}
 
 // machineOf reads a provider id of the form gce://project/zone/instance.
-func machineOf(node *corev1.Node) (machine, bool) {
+func (o Options) machineOf(node *corev1.Node) (machine, bool) {
 	path, ok := strings.CutPrefix(node.Spec.ProviderID, "gce://")
 	parts := strings.Split(path, "/")
 	if !ok || len(parts) != 3 || parts[1] == "" || parts[2] == "" {
 		return machine{}, false
 	}
-	return machine{zone: parts[1], instance: parts[2]}, true
+	m := machine{site: site{zone: parts[1]}, instance: parts[2]}
+	// Where Google chooses the usual subnetwork, the label does not say whether it names another.
+	if label := node.Labels[subnetworkLabel]; o.Subnetwork != "" && label != lastSegment(o.Subnetwork) {
+		m.subnetwork = label
+	}
+	return m, true
 }
 
 // snapshot is all that a sync reads from the cluster.
@@ -49,15 +63,15 @@ type candidate struct {
 
 // desire is what the NEGs of one name should hold.
 type desire struct {
-	// zones has an entry, perhaps empty, for each zone that should have a NEG.
-	zones map[string]map[endpoint]candidate
+	// sites has an entry, perhaps empty, for each that should have a NEG.
+	sites map[site]map[endpoint]candidate
 	// skipped explains backends that no NEG can hold.
 	skipped string
 }
 
 // desired works out the members of a Service port's NEGs: those for pods, or the hybrid ones.
 func (s *snapshot) desired(port int32, hybrid bool) desire {
-	want := desire{zones: map[string]map[endpoint]candidate{}}
+	want := desire{sites: map[site]map[endpoint]candidate{}}
 	if s.service == nil {
 		return want
 	}
@@ -66,9 +80,9 @@ func (s *snapshot) desired(port int32, hybrid bool) desire {
 		return want
 	}
 	if !hybrid {
-		// Every zone with a node gets a NEG, so that it is in the backend service before a pod lands there.
+		// Every site with a node gets a NEG, so that it is in the backend service before a pod lands there.
 		for _, m := range s.machines {
-			want.addZone(m.zone)
+			want.add(m.site)
 		}
 	}
 	all := slices.DeleteFunc(backends.Of(s.slices, exposed.Name), func(b backends.Backend) bool {
@@ -78,7 +92,7 @@ func (s *snapshot) desired(port int32, hybrid bool) desire {
 	lastResort := !slices.ContainsFunc(all, s.eligible)
 	skipped, hasIPv4 := map[string][]string{}, sets.New[types.UID]()
 	for _, b := range all { // IPv4 sorts first
-		at, obstacle := machine{zone: b.Zone}, ""
+		at, obstacle := machine{site: site{zone: b.Zone}}, ""
 		switch {
 		case !b.AddrPort.Addr().Is4():
 			if hasIPv4.Has(b.UID) {
@@ -103,9 +117,9 @@ func (s *snapshot) desired(port int32, hybrid bool) desire {
 			}
 			continue
 		}
-		want.addZone(at.zone)
+		want.add(at.site)
 		if usable {
-			want.zones[at.zone][endpoint{at.instance, b.AddrPort}] = candidate{b.Origin, b.UID, s.gated[b.UID]}
+			want.sites[at.site][endpoint{at.instance, b.AddrPort}] = candidate{b.Origin, b.UID, s.gated[b.UID]}
 		}
 	}
 	for _, obstacle := range sets.List(sets.KeySet(skipped)) {
@@ -121,9 +135,9 @@ func (s *snapshot) eligible(b backends.Backend) bool {
 	return !b.Terminating && (b.Ready || gated)
 }
 
-func (d desire) addZone(zone string) {
-	if d.zones[zone] == nil {
-		d.zones[zone] = map[endpoint]candidate{}
+func (d desire) add(at site) {
+	if d.sites[at] == nil {
+		d.sites[at] = map[endpoint]candidate{}
 	}
 }
 

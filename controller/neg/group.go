@@ -52,12 +52,17 @@ type member struct {
 // group is one NEG as last seen. It is remembered, so that one changed pod costs one call.
 type group struct {
 	location
-	presence presence
+	// subnetwork is that of its site.
+	subnetwork string
+	presence   presence
 	// mismatch says why the NEG has to be made anew, or is empty.
 	mismatch string
 	members  map[endpoint]member
 	// refused endpoints failed in a batch of their own, and are kept out of others' batches.
 	refused sets.Set[endpoint]
+	// departures are the detaches under way, and leaving has their endpoints.
+	departures []*departure
+	leaving    sets.Set[endpoint]
 
 	// doubted is set after a failed change, which may have been applied all the same.
 	doubted bool
@@ -68,6 +73,8 @@ type group struct {
 	reading, creating, deleting, attaching, detaching, retrying backoff
 }
 
+func (g *group) site() site { return site{g.zone, g.subnetwork} }
+
 func (g *group) backoffs() [6]*backoff {
 	return [...]*backoff{&g.reading, &g.creating, &g.deleting, &g.attaching, &g.detaching, &g.retrying}
 }
@@ -77,12 +84,12 @@ func (g *group) usable() bool { return g.presence == owned && !g.doubted && !g.r
 
 // forget records that there is no NEG of Lull's here.
 func (g *group) forget(now presence) {
-	*g = group{location: g.location, presence: now, creating: g.creating}
+	*g = group{location: g.location, subnetwork: g.subnetwork, presence: now, creating: g.creating}
 }
 
 // ensure reads the NEG if that is due, and then deletes or creates it as needed.
 func (s *syncer) ensure(ctx context.Context, p *pool, g *group) {
-	wanted := p.wants(g.zone)
+	wanted := p.wants(g.site())
 	if s.readDue(g, wanted) {
 		s.read(ctx, p, g)
 	}
@@ -126,7 +133,7 @@ func (s *syncer) read(ctx context.Context, p *pool, g *group) {
 	}
 	if of, ok := ownerOf(found.Description); !ok || of.Cluster != s.owner.Cluster || of.service() != s.owner.service() {
 		g.forget(foreign)
-		if p.wants(g.zone) {
+		if p.wants(g.site()) {
 			s.failed(ctx, &g.creating, 0, ReasonCreateFailed, "create NEG "+g.String(),
 				fmt.Errorf("the name is taken by a NEG that Lull did not make for this Service; give another name in %s", api.NEG))
 		}
@@ -164,11 +171,14 @@ func (s *syncer) list(ctx context.Context, g *group) {
 func (s *syncer) spec(p *pool, g *group) *compute.NetworkEndpointGroup {
 	of := s.owner
 	of.Port = p.port
+	if g.subnetwork != "" {
+		of.Subnetwork, of.Beside = g.subnetwork, p.name
+	}
 	spec := &compute.NetworkEndpointGroup{
 		Name: g.name, Description: of.description(), NetworkEndpointType: typeHybrid, Network: s.cloud.options.networkPath(),
 	}
 	if !p.hybrid {
-		spec.NetworkEndpointType, spec.Subnetwork = typePods, s.cloud.options.subnetworkPath(g.zone)
+		spec.NetworkEndpointType, spec.Subnetwork = typePods, s.cloud.options.subnetworkPath(g.site())
 	}
 	return spec
 }
@@ -191,7 +201,7 @@ func (s *syncer) create(ctx context.Context, p *pool, g *group) {
 		return
 	}
 	*g = group{
-		location: g.location, presence: owned, members: map[endpoint]member{},
+		location: g.location, subnetwork: g.subnetwork, presence: owned, members: map[endpoint]member{},
 		resyncAt: s.now().Add(wait.Jitter(s.cloud.options.Resync, 0.1)),
 	}
 	s.succeeded(ReasonCreate, fmt.Sprintf("Created NEG %s for port %d", g, p.port))
@@ -202,7 +212,7 @@ func (s *syncer) remove(ctx context.Context, p *pool, g *group) {
 		return
 	}
 	why := "it is no longer asked for"
-	if p.wants(g.zone) {
+	if p.wants(g.site()) {
 		why = g.mismatch
 	}
 	err := s.cloud.delete(ctx, g.location)

@@ -142,8 +142,8 @@ func TestAMemberWithNoVerdictDoesNotCountWhereOthersHaveOne(t *testing.T) {
 	r := newRig(t, 2)
 	r.syncTo(pods("10.2.0.1"), activator())
 	p := r.existing(webKey).pools["web"]
-	for e := range p.groups["r-2"].members {
-		p.groups["r-2"].members[e] = member{health: healthy}
+	for e := range p.groups[site{zone: "r-2"}].members {
+		p.groups[site{zone: "r-2"}].members[e] = member{health: healthy}
 	}
 	same(t, "routing", p.survey().routing(), Routing{Pods: true})
 }

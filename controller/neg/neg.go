@@ -15,9 +15,11 @@ import (
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/internal/syncmap"
+	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 )
 
@@ -42,6 +44,7 @@ type Controller struct {
 	client  client.Client
 	cloud   *cloud
 	now     func() time.Time
+	trigger watches.Trigger[reconcile.Request]
 
 	syncers leader.PerTerm[syncmap.Map[types.NamespacedName, *syncer]]
 
@@ -68,7 +71,7 @@ func Setup(mgr manager.Manager, options Options, deps Deps) (*Controller, error)
 
 func newController(kube client.Client, options Options, deps Deps) *Controller {
 	return &Controller{
-		Deps: deps, options: options, client: kube, cloud: &cloud{options: options}, now: time.Now,
+		Deps: deps, options: options, client: kube, cloud: newCloud(options), now: time.Now,
 		sightings: map[types.NamespacedName][]sighting{},
 	}
 }

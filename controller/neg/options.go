@@ -23,6 +23,8 @@ type Options struct {
 	Resync time.Duration
 	// GateDeadline is how long the readiness gate may hold back a pod whose containers are ready.
 	GateDeadline time.Duration
+	// CallsPerSecond spares the API's quota, which the whole project shares. Zero sets no limit.
+	CallsPerSecond float64
 }
 
 // AddFlags registers the options.
@@ -35,6 +37,7 @@ func (o *Options) AddFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.KeyFile, "neg-key-file", "", "a service account's key, in place of Workload Identity")
 	flags.DurationVar(&o.Resync, "neg-resync", 5*time.Minute, "how often to repair drift and collect unused groups")
 	flags.DurationVar(&o.GateDeadline, "neg-gate-deadline", 5*time.Minute, "how long the readiness gate may hold a pod back")
+	flags.Float64Var(&o.CallsPerSecond, "neg-calls-per-second", 10, "most calls to the Compute API, on average; 0 sets no limit")
 }
 
 func (o Options) validate() error {
@@ -50,6 +53,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("--neg-resync is %s: give at least 1s", o.Resync)
 	case o.GateDeadline < time.Second:
 		return fmt.Errorf("--neg-gate-deadline is %s: give at least 1s", o.GateDeadline)
+	case !(o.CallsPerSecond >= 0):
+		return fmt.Errorf("--neg-calls-per-second is %g: give a positive number, or 0 for no limit", o.CallsPerSecond)
 	}
 	_, err := o.baseURL()
 	return err
@@ -79,15 +84,19 @@ func (o Options) networkPath() string {
 }
 
 // subnetworkPath is empty where the choice is left to Google.
-func (o Options) subnetworkPath(zone string) string {
+func (o Options) subnetworkPath(at site) string {
 	if o.Subnetwork == "" {
 		return ""
 	}
-	region := zone
-	if i := strings.LastIndexByte(zone, '-'); i > 0 {
-		region = zone[:i]
+	region := at.zone
+	if i := strings.LastIndexByte(region, '-'); i > 0 {
+		region = region[:i]
 	}
-	return o.expand(o.Subnetwork, "regions/"+region+"/subnetworks/")
+	usual := o.expand(o.Subnetwork, "regions/"+region+"/subnetworks/")
+	if at.subnetwork == "" {
+		return usual
+	}
+	return strings.TrimSuffix(usual, lastSegment(usual)) + at.subnetwork
 }
 
 // expand turns a name, a path within the project or a URL into a resource path.

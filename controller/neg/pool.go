@@ -1,6 +1,7 @@
 package neg
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"time"
@@ -18,7 +19,7 @@ const (
 	emptyHold = 5 * time.Second
 )
 
-// pool is the NEGs of one name, one in each zone. A load balancer spreads over all of them.
+// pool is the NEGs of one Service port, one at each site. A load balancer spreads over all of them.
 // Its methods only decide; the syncer makes the calls.
 type pool struct {
 	name   string
@@ -29,7 +30,7 @@ type pool struct {
 	// exposed is false where the Service no longer has the port.
 	exposed bool
 	want    desire
-	groups  map[string]*group // by zone
+	groups  map[site]*group
 
 	// holdingSince is when old members began to wait for a working replacement.
 	holdingSince time.Time
@@ -39,13 +40,13 @@ type pool struct {
 	reported string
 }
 
-func (p *pool) wants(zone string) bool { return p.asked && p.want.zones[zone] != nil }
+func (p *pool) wants(at site) bool { return p.asked && p.want.sites[at] != nil }
 
-func (p *pool) group(zone string) *group {
-	if p.groups[zone] == nil {
-		p.groups[zone] = &group{location: location{p.name, zone}}
+func (p *pool) group(at site) *group {
+	if p.groups[at] == nil {
+		p.groups[at] = &group{location: location{nameAt(p.name, at), at.zone}, subnetwork: at.subnetwork}
 	}
-	return p.groups[zone]
+	return p.groups[at]
 }
 
 // survey compares a pool's members with those that it should have.
@@ -54,6 +55,8 @@ type survey struct {
 	desired, working [3]int
 	// attachedActivators counts the members that are a desired activator.
 	attachedActivators, attached int
+	// leaving counts the members whose detach has begun, and that may still get new requests.
+	leaving int
 	// routed has the pods behind a shut gate, and whether each is working.
 	routed map[types.UID]bool
 	// stale are the members that are not desired.
@@ -69,26 +72,30 @@ func (p *pool) survey() survey {
 	// Where no health check is configured, attached is all that there is to know. Where there is one,
 	// a member with no verdict is new, or in a NEG that the load balancer does not use.
 	good, oldestStale := unchecked, uint64(math.MaxUint64)
-	for zone, g := range p.groups {
-		v.attached += len(g.members)
+	for at, g := range p.groups {
 		v.blind = v.blind || g.presence == unknown || g.reading.failing()
 		for e, m := range g.members {
-			if m.health == healthy || m.health == unhealthy {
+			if m.health != unread && m.health != unchecked {
 				good = healthy
 			}
-			if _, desired := p.want.zones[zone][e]; !desired {
+			leaving := g.leaving.Has(e)
+			if leaving && m.health == draining {
+				continue
+			}
+			v.attached++
+			if _, desired := p.want.sites[at][e]; leaving {
+				v.leaving++
+			} else if !desired {
 				v.stale[g] = append(v.stale[g], e)
 				oldestStale = min(oldestStale, m.since)
 			}
 		}
 	}
-	for zone, candidates := range p.want.zones {
-		var members map[endpoint]member
-		if g := p.groups[zone]; g != nil {
-			members = g.members
-		}
+	for at, candidates := range p.want.sites {
+		g := cmp.Or(p.groups[at], &group{})
 		for e, c := range candidates {
-			m, attached := members[e]
+			m, attached := g.members[e]
+			attached = attached && !g.leaving.Has(e)
 			works := attached && m.health == good
 			v.desired[c.origin]++
 			if works {
@@ -110,7 +117,7 @@ func (p *pool) survey() survey {
 
 // curious reports whether something waits on the load balancer's verdict.
 func (v survey) curious() bool {
-	if v.desired[backends.Activator] > 0 && (v.working[backends.Activator] == 0 || v.desired[backends.Pod] > 0) {
+	if v.desired[backends.Activator] > 0 && (v.working[backends.Activator] == 0 || v.desired[backends.Pod] > 0 || v.leaving > 0) {
 		return v.attached > 0
 	}
 	for _, works := range v.routed {
@@ -147,7 +154,7 @@ func (p *pool) detachable(v survey, now time.Time) (map[*group][]endpoint, time.
 	}
 	// An address that has moved to another instance may have to leave before it can be attached there.
 	moved := sets.New[netip.AddrPort]()
-	for _, candidates := range p.want.zones {
+	for _, candidates := range p.want.sites {
 		for e := range candidates {
 			moved.Insert(e.addr)
 		}

@@ -102,7 +102,8 @@ func (c *Controller) syncerFor(ctx context.Context, key types.NamespacedName, se
 			return nil, nil
 		}
 		s = &syncer{
-			cloud: c.cloud, now: c.now, pools: map[string]*pool{},
+			cloud: c.cloud.forNamespace(key.Namespace), now: c.now, pools: map[string]*pool{},
+			term: c.Election.Standing().Context(), again: func() { c.trigger.Enqueue(reconcile.Request{NamespacedName: key}) },
 			owner: owner{Cluster: cluster, Namespace: key.Namespace, Service: key.Name},
 		}
 		s.adoptStatus(record)
@@ -175,7 +176,7 @@ func (c *Controller) readBackends(ctx context.Context, at *snapshot) (err error)
 	}
 	at.machines = make(map[string]machine, len(nodes.Items))
 	for i := range nodes.Items {
-		if m, ok := machineOf(&nodes.Items[i]); ok {
+		if m, ok := c.options.machineOf(&nodes.Items[i]); ok {
 			at.machines[nodes.Items[i].Name] = m
 		}
 	}
@@ -205,9 +206,9 @@ func (c *Controller) recordStatus(ctx context.Context, s *syncer, at *snapshot) 
 		return nil
 	}
 	text := ""
-	if len(status.Groups)+len(status.HybridGroups) > 0 {
-		if status.Zones == nil {
-			status.Zones = []string{}
+	if len(status.Groups)+len(status.HybridGroups)+len(status.OtherSubnetworks) > 0 {
+		if status.Zones == nil { // a script that reads GKE's annotation expects no null
+			status.Groups, status.Zones = map[int32]string{}, []string{}
 		}
 		encoded, err := json.Marshal(status)
 		if err != nil {

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -52,6 +53,7 @@ type rig struct {
 	clock   time.Time
 	slices  []*discoveryv1.EndpointSlice
 	leaving bool
+	queue   queue
 }
 
 func (r *rig) Slices(context.Context, client.ObjectKey) ([]*discoveryv1.EndpointSlice, error) {
@@ -91,6 +93,9 @@ func (r *rig) start(kube client.Client, options Options) {
 	r.Controller = newController(kube, options, Deps{Election: &leader.Election{}, View: r, Events: r.events, Log: zap.NewNop()})
 	r.Election.Lead(r.t.Context())
 	r.now = func() time.Time { return r.clock }
+	r.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
+	r.t.Cleanup(r.queue.ShutDown)
+	r.must(r.trigger.Start(r.t.Context(), r.queue))
 }
 
 func (r *rig) restart() { r.start(r.client, r.options) }
@@ -160,8 +165,30 @@ func activator() *discoveryv1.EndpointSlice { return slice(api.ManagedByActivato
 
 const activatorAddr = "10.1.9.9:20000"
 
-// sync runs one sync, and returns when the next is due.
+// sync runs one sync, and those that the ends of its detaches bring. It returns when the next is due.
 func (r *rig) sync() time.Duration {
+	r.t.Helper()
+	next := r.syncOnce()
+	for r.departures() > 0 {
+		request, _ := r.queue.Get()
+		r.queue.Done(request)
+		next = r.syncOnce()
+	}
+	return next
+}
+
+func (r *rig) departures() (n int) {
+	if s := r.existing(webKey); s != nil {
+		for _, p := range s.pools {
+			for _, g := range p.groups {
+				n += len(g.departures)
+			}
+		}
+	}
+	return n
+}
+
+func (r *rig) syncOnce() time.Duration {
 	r.t.Helper()
 	result, err := r.reconcile(r.t.Context(), reconcile.Request{NamespacedName: webKey})
 	r.must(err)

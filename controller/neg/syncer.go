@@ -23,6 +23,9 @@ type syncer struct {
 	owner owner
 	now   func() time.Time
 	event func(kind, reason, message string)
+	// term outlasts a sync, and again asks for another.
+	term  context.Context
+	again func()
 
 	pools map[string]*pool // by name
 	// number counts the syncs.
@@ -47,19 +50,21 @@ type verdict struct {
 
 // sighting is a NEG of Lull's that a listing of the whole project found.
 type sighting struct {
-	location
+	site
+	// pool is the name that the Service asked for.
+	pool   string
 	port   int32
 	hybrid bool
 }
 
 func (s *syncer) pool(name string, port int32, hybrid bool) *pool {
 	if s.pools[name] == nil {
-		s.pools[name] = &pool{name: name, port: port, hybrid: hybrid, groups: map[string]*group{}}
+		s.pools[name] = &pool{name: name, port: port, hybrid: hybrid, groups: map[site]*group{}}
 	}
 	return s.pools[name]
 }
 
-func (s *syncer) adopt(seen sighting) { s.pool(seen.name, seen.port, seen.hybrid).group(seen.zone) }
+func (s *syncer) adopt(seen sighting) { s.pool(seen.pool, seen.port, seen.hybrid).group(seen.site) }
 
 // adoptStatus takes up the NEGs that an earlier leader recorded, without waiting for the next collection.
 func (s *syncer) adoptStatus(status Status) {
@@ -67,7 +72,7 @@ func (s *syncer) adoptStatus(status Status) {
 		for port, name := range names {
 			for _, zone := range zones {
 				if validName.MatchString(name) && validName.MatchString(zone) {
-					s.adopt(sighting{location{name, zone}, port, hybrid})
+					s.adopt(sighting{site{zone: zone}, name, port, hybrid})
 				}
 			}
 		}
@@ -99,8 +104,8 @@ func (s *syncer) aim(at *snapshot) {
 		if !p.asked {
 			continue
 		}
-		for zone := range p.want.zones {
-			p.group(zone)
+		for at := range p.want.sites {
+			p.group(at)
 		}
 		if p.want.skipped != p.reported && p.want.skipped != "" {
 			s.event(corev1.EventTypeWarning, ReasonEndpointsSkipped, fmt.Sprintf("Left out of NEG %s, for having %s", p.name, p.want.skipped))
@@ -114,10 +119,13 @@ func (s *syncer) aim(at *snapshot) {
 func (s *syncer) ensureAll(ctx context.Context) {
 	s.number++
 	s.troubled.Store(false)
-	s.eachGroup(func(p *pool, g *group) { s.ensure(ctx, p, g) })
+	s.eachGroup(func(p *pool, g *group) {
+		s.noteDepartures(ctx, g)
+		s.ensure(ctx, p, g)
+	})
 	for name, p := range s.pools {
-		maps.DeleteFunc(p.groups, func(zone string, g *group) bool {
-			return !p.wants(zone) && (g.presence == absent || g.presence == foreign)
+		maps.DeleteFunc(p.groups, func(at site, g *group) bool {
+			return !p.wants(at) && (g.presence == absent || g.presence == foreign)
 		})
 		if !p.asked && len(p.groups) == 0 {
 			delete(s.pools, name)
@@ -143,7 +151,7 @@ func (s *syncer) attachAll(ctx context.Context) bool {
 	return changed.Load()
 }
 
-// detachAll reads health where something waits on it, and detaches what may go. It returns when the next
+// detachAll reads health where something waits on it, and begins to detach what may go. It returns when the next
 // sync is due, or the zero time.
 func (s *syncer) detachAll(ctx context.Context) (next time.Time) {
 	s.pollHealth(ctx)
@@ -151,23 +159,20 @@ func (s *syncer) detachAll(ctx context.Context) (next time.Time) {
 	for _, p := range s.pools {
 		stale, heldUntil := p.detachable(p.survey(), s.now())
 		maps.Copy(going, stale)
-		next = earliest(earliest(next, heldUntil), p.pollAt)
+		next = earliest(next, heldUntil)
 	}
 	s.publish()
 	s.eachGroup(func(_ *pool, g *group) {
-		if g.presence != owned || g.reading.failing() {
-			return
-		}
-		s.apply(ctx, g, detachment, going[g], &g.detaching)
-		for _, e := range going[g] {
-			if m, still := g.members[e]; still && g.doubted {
-				// The detach may yet take effect, so the member vouches for nothing until it is listed again.
-				g.members[e] = member{health: unhealthy, since: m.since}
-			}
+		if g.presence == owned && !g.reading.failing() {
+			s.detach(g, going[g])
 		}
 	})
-	s.publish()
 	for _, p := range s.pools {
+		if v := p.survey(); v.curious() && p.pollAt.IsZero() { // about those that now leave
+			p.curiousSince = s.now()
+			p.pollAt = p.curiousSince.Add(p.pollInterval(v, p.curiousSince))
+		}
+		next = earliest(next, p.pollAt)
 		for _, g := range p.groups {
 			next = earliest(next, g.nextStep())
 		}
@@ -241,32 +246,43 @@ func (s *syncer) publish() {
 
 // status lists the NEGs that are asked for and exist. It is not ok while one could not be read.
 func (s *syncer) status() (status Status, ok bool) {
-	status = Status{Groups: map[int32]string{}, HybridGroups: map[int32]string{}}
+	bySubnetwork := map[string]Status{}
 	for _, p := range s.pools {
-		names, zones := status.Groups, &status.Zones
-		if p.hybrid {
-			names, zones = status.HybridGroups, &status.HybridZones
-		}
-		for zone, g := range p.groups {
+		for at, g := range p.groups {
 			switch {
-			case !p.wants(zone):
+			case !p.wants(at):
 			case g.presence == unknown:
 				return Status{}, false
 			case g.presence == owned:
-				names[p.port], *zones = p.name, append(*zones, zone)
+				bySubnetwork[at.subnetwork] = bySubnetwork[at.subnetwork].with(p, g)
 			}
 		}
 	}
-	slices.Sort(status.Zones)
-	slices.Sort(status.HybridZones)
-	status.Zones, status.HybridZones = slices.Compact(status.Zones), slices.Compact(status.HybridZones)
+	status = bySubnetwork[""]
+	delete(bySubnetwork, "")
+	status.OtherSubnetworks = bySubnetwork
 	return status, true
+}
+
+func (s Status) with(p *pool, g *group) Status {
+	names, zones := &s.Groups, &s.Zones
+	if p.hybrid {
+		names, zones = &s.HybridGroups, &s.HybridZones
+	}
+	if *names == nil {
+		*names = map[int32]string{}
+	}
+	(*names)[p.port] = g.name
+	if i, found := slices.BinarySearch(*zones, g.zone); !found {
+		*zones = slices.Insert(*zones, i, g.zone)
+	}
+	return s
 }
 
 // handedOver reports whether the NEGs that remain can do without Lull: each has only pods, and one works.
 func (s *syncer) handedOver() bool {
 	for _, p := range s.pools {
-		if v := p.survey(); v.blind || len(v.stale) > 0 || v.desired[backends.Activator] > 0 {
+		if v := p.survey(); v.blind || len(v.stale)+v.leaving > 0 || v.desired[backends.Activator] > 0 {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package neg
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -42,7 +43,9 @@ func (c *Controller) watchServices(mgr manager.Manager) error {
 		return build.Complete(leader.Only(c.Election, reconcile.Func(c.warnOff)))
 	}
 	machineChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-		return e.ObjectOld.(*corev1.Node).Spec.ProviderID != e.ObjectNew.(*corev1.Node).Spec.ProviderID
+		before, _ := c.options.machineOf(e.ObjectOld.(*corev1.Node))
+		after, _ := c.options.machineOf(e.ObjectNew.(*corev1.Node))
+		return before != after
 	}}
 	return build.
 		Watches(&discoveryv1.EndpointSlice{}, handler.EnqueueRequestsFromMapFunc(c.serviceOfSlice)).
@@ -50,6 +53,7 @@ func (c *Controller) watchServices(mgr manager.Manager) error {
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 			return c.tracked()
 		}), builder.WithPredicates(machineChanged)).
+		WatchesRawSource(&c.trigger).
 		WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {
 			collect := c.Election.While(func(term context.Context) { c.collectDuring(term, q) })
 			go func() { _ = collect(ctx) }() // ends with ctx, and never fails
@@ -140,7 +144,8 @@ func (c *Controller) collect(ctx context.Context) ([]types.NamespacedName, error
 	found := map[types.NamespacedName][]sighting{}
 	for at, group := range groups {
 		if of, ok := ownerOf(group.Description); ok && of.Cluster == cluster {
-			found[of.service()] = append(found[of.service()], sighting{at, of.Port, group.NetworkEndpointType == typeHybrid})
+			seen := sighting{site{at.zone, of.Subnetwork}, cmp.Or(of.Beside, at.name), of.Port, group.NetworkEndpointType == typeHybrid}
+			found[of.service()] = append(found[of.service()], seen)
 		}
 	}
 	owners := make([]types.NamespacedName, 0, len(found))

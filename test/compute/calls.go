@@ -48,6 +48,7 @@ type exchange struct {
 	w       http.ResponseWriter
 	r       *http.Request
 	outcome Outcome
+	drains  bool
 	// Of the bodies, a call has at most one.
 	group     Group
 	endpoints endpointsRequest
@@ -264,6 +265,7 @@ func (s *Server) attach(x *exchange) *Failure {
 	return s.changeMembers(x, func(g *group, e Endpoint) *Failure {
 		addr, err := netip.ParseAddr(e.IPAddress)
 		ranges, known := s.instances[key{x.Zone, e.Instance}]
+		subnetwork := s.subnetworks[key{x.Zone, e.Instance}]
 		_, attached := g.members[e]
 		switch {
 		case len(g.members)+x.Endpoints > MaxMembers:
@@ -278,6 +280,8 @@ func (s *Server) attach(x *exchange) *Failure {
 			return nil
 		case !known:
 			return notFound("instance", e.Instance)
+		case subnetwork != "" && subnetwork != path.Base(g.Subnetwork):
+			return invalid("The instance %s is not in the group's subnetwork", e.Instance)
 		case !slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(addr) }):
 			return invalid("The address %s does not belong to instance %s", addr, e.Instance)
 		}
@@ -286,6 +290,14 @@ func (s *Server) attach(x *exchange) *Failure {
 }
 
 func (s *Server) detach(x *exchange) *Failure {
+	if g := s.groups[x.key()]; g != nil && s.drainTime > 0 {
+		x.outcome.Takes, x.drains = s.drainTime, true
+		for _, e := range x.endpoints.Endpoints {
+			if _, attached := g.members[e]; attached {
+				g.members[e] = draining
+			}
+		}
+	}
 	return s.changeMembers(x, func(g *group, e Endpoint) *Failure {
 		if _, attached := g.members[e]; !attached {
 			return invalid("The endpoint %s is not attached", e.addr())
@@ -315,7 +327,7 @@ func (s *Server) operate(x *exchange, precondition, change func() *Failure) *Fai
 		if id != "" {
 			s.byRequest[id] = op
 		}
-		time.AfterFunc(x.outcome.Takes, func() {
+		end := time.AfterFunc(x.outcome.Takes, func() {
 			s.locked(func() {
 				failed := cmp.Or(x.outcome.Fail, precondition())
 				if failed == nil {
@@ -324,6 +336,9 @@ func (s *Server) operate(x *exchange, precondition, change func() *Failure) *Fai
 				op.finish(failed)
 			})
 		})
+		if x.drains {
+			s.drains = append(s.drains, end)
+		}
 	}
 	if x.outcome.LoseAnswer {
 		panic(http.ErrAbortHandler)

@@ -67,6 +67,8 @@ var (
 	Unavailable = &Failure{http.StatusServiceUnavailable, "backendError", "The service is unavailable"}
 )
 
+const draining = "DRAINING"
+
 type key struct{ zone, name string }
 
 type group struct {
@@ -91,6 +93,11 @@ type Server struct {
 	behaviour Behaviour
 	limiter   *rate.Limiter
 	longWait  time.Duration
+	// subnetworks has those of the instances that were given one.
+	subnetworks map[key]string
+	drainTime   time.Duration
+	// drains end the detaches that are under way.
+	drains []*time.Timer
 }
 
 // New returns a server with no instances and no groups.
@@ -98,7 +105,7 @@ func New(project string) *Server {
 	s := &Server{
 		project: project, mux: http.NewServeMux(), longWait: 2 * time.Minute,
 		instances: map[key][]netip.Prefix{}, groups: map[key]*group{}, operations: map[key]*operation{},
-		byRequest: map[string]*operation{}, used: map[string]bool{},
+		byRequest: map[string]*operation{}, used: map[string]bool{}, subnetworks: map[key]string{},
 	}
 	for _, r := range routes {
 		s.mux.HandleFunc(r.verb+" /compute/v1/"+r.path, func(w http.ResponseWriter, request *http.Request) { s.serve(r, w, request) })
@@ -117,6 +124,26 @@ func (s *Server) locked(do func()) {
 // AddInstance adds a VM that owns these ranges.
 func (s *Server) AddInstance(zone, name string, ranges ...netip.Prefix) {
 	s.locked(func() { s.instances[key{zone, name}] = ranges })
+}
+
+// SetSubnetwork has a VM's endpoints refused by the groups of any other.
+func (s *Server) SetSubnetwork(zone, name, subnetwork string) {
+	s.locked(func() { s.subnetworks[key{zone, name}] = subnetwork })
+}
+
+// DrainFor makes each detach last this long, with its endpoints listed as draining meanwhile.
+func (s *Server) DrainFor(d time.Duration) { s.locked(func() { s.drainTime = d }) }
+
+// EndDrains ends the detaches that are draining.
+func (s *Server) EndDrains() {
+	s.locked(func() {
+		for _, drain := range s.drains {
+			if drain.Stop() {
+				drain.Reset(0)
+			}
+		}
+		s.drains = nil
+	})
 }
 
 // RemoveInstance deletes a VM.
@@ -168,9 +195,10 @@ func (s *Server) Groups() (all []Group) {
 
 // Member is an endpoint, with the load balancer's verdict on it.
 type Member struct {
-	Addr    netip.AddrPort
-	Zone    string
-	Healthy bool
+	Addr     netip.AddrPort
+	Zone     string
+	Healthy  bool
+	Draining bool
 }
 
 // Members lists the endpoints of the groups of this name, in every zone, by address.
@@ -181,7 +209,7 @@ func (s *Server) Members(name string) (all []Member) {
 				continue
 			}
 			for e, state := range g.members {
-				all = append(all, Member{e.addr(), k.zone, state == "HEALTHY"})
+				all = append(all, Member{e.addr(), k.zone, state == "HEALTHY", state == draining})
 			}
 		}
 	})
@@ -198,7 +226,7 @@ func (s *Server) SetHealth(name string, addr netip.AddrPort, healthy bool) {
 	s.locked(func() {
 		for k, g := range s.groups {
 			for e := range g.members {
-				if k.name == name && e.addr() == addr {
+				if k.name == name && e.addr() == addr && g.members[e] != draining {
 					g.members[e] = state
 				}
 			}

@@ -190,6 +190,9 @@ livenessProbe:
 - {{ print "--neg-endpoint=" .endpoint | quote }}
 - --neg-resync={{ .resync }}
 - --neg-gate-deadline={{ .gateDeadline }}
+{{- if hasKey . "callsPerSecond" }}
+- --neg-calls-per-second={{ .callsPerSecond }}
+{{- end }}
 {{- if .keySecret }}
 - --neg-key-file=/var/run/neg/key.json
 {{- end }}
