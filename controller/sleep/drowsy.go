@@ -31,11 +31,7 @@ func (d *decider) fallAsleep() Decision {
 		d.LastSleep.At = d.now
 		return d.scaleToZero()
 	}
-	limit := timing.StallLimit
-	if d.routes.LoadBalanced {
-		limit = timing.LoadBalancedStallLimit
-	}
-	if d.now.Sub(drowsy.Since) > limit+2*d.Grace {
+	if limit := d.stallLimit(); d.now.Sub(drowsy.Since) > limit+2*d.Grace {
 		d.Stall = unit.Stall{Awaited: awaited.String(), Until: d.now.Add(limit)}
 		return d.stayUp(d.stalled(), min(d.Metering.Freshness(), restingRecheck))
 	}
@@ -44,6 +40,13 @@ func (d *decider) fallAsleep() Decision {
 		decision.Orders.Barrier = drowsy.Barrier
 	}
 	return decision
+}
+
+func (d *decider) stallLimit() time.Duration {
+	if d.routes.LoadBalanced {
+		return timing.LoadBalancedStallLimit
+	}
+	return timing.StallLimit
 }
 
 // quietFrom is the time after which activity calls off a sleep that begins now.

@@ -35,7 +35,7 @@ type Snapshot struct {
 	// Nonce is random, and not zero.
 	Nonce uint64
 
-	// routes and nodes are read only while the workload is drowsy.
+	// routes are read only while the workload is drowsy or asleep, and nodes while it is drowsy.
 	routes route.Progress
 	nodes  route.Proof
 }

@@ -43,6 +43,8 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if drowsy, is := t.unit.Phase.(unit.Drowsy); is {
 		s.nodes = r.Beacon.Proof()
 		s.routes = r.routes(ctx, s.Subject, drowsy.AwaitsProof(r.Grace, time.Now()) && !s.nodes.Covering(drowsy.StepSince).Pending())
+	} else if m.Asleep() {
+		s.routes = r.routes(ctx, s.Subject, false)
 	}
 	return s, nil
 }

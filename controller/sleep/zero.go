@@ -49,8 +49,24 @@ func (d *decider) atZero() Decision {
 		return d.wake("a connection is waiting", true)
 	case d.Fence.Value != "":
 		return d.wake("it was asked to, with "+api.WokenAt, true)
+	case d.routes.Publishing.Pending():
+		return d.unreachable()
 	}
 	return d.asleep(NoAction, nil)
+}
+
+// unreachable gives a route as long to mend as a sleep would, since each roll of the controller unsettles a load balancer's.
+func (d *decider) unreachable() Decision {
+	asleep, _ := d.Phase.(unit.Asleep)
+	since := cmp.Or(asleep.Unreachable, d.now)
+	left := since.Add(d.stallLimit()).Sub(d.now)
+	if left <= 0 {
+		return d.wake("no connection could wake it. Lull waited in vain for "+d.routes.Publishing.String(), false)
+	}
+	decision := d.asleep(NoAction, nil)
+	decision.Recheck = min(decision.Recheck, left)
+	d.Phase = unit.Asleep{Unreachable: since}
+	return decision
 }
 
 func (d *decider) wake(cause string, attended bool) Decision {

@@ -2,6 +2,7 @@ package sleep
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +12,9 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/timing"
 )
 
 func withBrokenSidecar(pod *corev1.Pod) *corev1.Pod {
@@ -126,6 +129,26 @@ func TestExecProbesAreHurriedOnlyForAClientAndAfterTheirDelay(t *testing.T) {
 		}
 		if len(asked) > 0 != c.hurried || c.hurried && (asked[0] != 5*time.Second || len(asked) > 80) {
 			t.Errorf("%s: it asked for probes at %v", name, asked)
+		}
+	}
+}
+
+func TestARouteThatStaysBrokenWakesIt(t *testing.T) {
+	for reader, patience := range map[route.Reader]time.Duration{route.Slices: timing.StallLimit, route.LoadBalancer: timing.LoadBalancedStallLimit} {
+		s := newScene(t)
+		s.sleep()
+		broken := route.ProgressOf([]route.Route{{Service: "web", Readings: []route.Reading{{Reader: reader, Activator: true, Failure: "forbidden"}}}})
+		for range 2 {
+			s.base.routes = broken
+			s.run(patience - time.Second)
+			s.base.routes = route.Progress{}
+			s.step()
+		}
+		s.want(v1alpha1.Asleep, api.ReasonIdled, "")
+		s.base.routes = broken
+		s.run(patience)
+		if s.step(); s.workload.Replicas != 1 || !strings.Contains(s.decision.WakeCause, "Service web") {
+			t.Errorf("after %s it has %d replicas: %+v", patience, s.workload.Replicas, s.decision)
 		}
 	}
 }

@@ -30,7 +30,7 @@ type Reading struct {
 	Served bool
 	// Own says that it may send some to the pods in question.
 	Own bool
-	// Failure says why the activator could not be put in. Witness is the pod that is still in, or the address that was dialled.
+	// Failure says why the activator could not be put in, or kept up to date. Witness is the pod that is still in, or the address that was dialled.
 	Failure, Witness string
 }
 
@@ -133,7 +133,7 @@ func ProgressOf(routes []Route) (p Progress) {
 				continue
 			}
 			p.LoadBalanced = p.LoadBalanced || reading.Reader == LoadBalancer
-			await(&p.Publishing, ActivatorIn, reading.Activator, reading.Failure)
+			await(&p.Publishing, ActivatorIn, reading.Activator && reading.Failure == "", reading.Failure)
 			await(&p.Withdrawing, PodsOut, !reading.Own, reading.Witness)
 		}
 	}

@@ -30,6 +30,8 @@ type Drowsy struct {
 type Asleep struct {
 	// ScaledUp is when it was seen to have replicas again, while the decision on that is put off.
 	ScaledUp time.Time
+	// Unreachable is since when one of its routes has not led to the activator.
+	Unreachable time.Time
 }
 
 // Waking has been scaled up, and has had no ready pod since.
