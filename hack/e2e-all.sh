@@ -2,7 +2,8 @@
 # Runs every end-to-end test, in fresh labs side by side, and keeps each lab's output in dist/e2e.
 #
 # The first lab begins with the parallel tests and the third with the serial ones, and each then takes tests that no lab has
-# claimed yet. The second has three nodes and nftables, for the core tests; a lab of the oldest Kubernetes then takes its place.
+# claimed yet. The second has three nodes and nftables, for the core tests. A lab of the oldest Kubernetes then takes its place,
+# and lastly a spare one for the serial tests that are left.
 # A kubelet reports one pod at a time, so on two busy cores more tests at once in a lab would leave it a minute behind.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,7 +18,7 @@ mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
 test/lab/lab fetch runtime kubernetes clients databases monitoring browser "server-$oldest"
 
-remove_labs() { for n in $(seq "$labs") oldest; do LAB=$prefix-$n test/lab/lab down; done; }
+remove_labs() { for n in $(seq "$labs") oldest spare; do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs
 [[ -n ${KEEP:-} ]] || trap remove_labs EXIT
 
@@ -44,11 +45,12 @@ logged 1 iptables 3 parallel serial &
 {
   NODES=3 logged 2 nftables 1 core nodes
   KUBERNETES=$oldest logged oldest iptables 2 short
+  logged spare nftables 1 serial
 } &
 for n in $(seq 3 "$labs"); do logged "$n" iptables 2 serial parallel & done
 wait
 failed=()
-for n in $(seq "$labs") oldest; do [[ ! -e $out/$n.failed ]] || failed+=("$n"); done
+for n in $(seq "$labs") oldest spare; do [[ ! -e $out/$n.failed ]] || failed+=("$n"); done
 
 for n in "${failed[@]}"; do
   grep -vE '^ *(=== (RUN|PAUSE)|--- (PASS|SKIP))|in another group' "$out/$n"-*.log
