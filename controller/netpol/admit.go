@@ -59,6 +59,28 @@ func (c *Checker) Admits(ctx context.Context, source netip.Addr, target Target, 
 	}
 }
 
+// Refuses reports whether Admits is sure to say no to a caller that has reached a pod's port, if that is among the given ones. It
+// never waits. An address that may have been a pod's, which has gone, shows nothing.
+func (c *Checker) Refuses(ctx context.Context, source netip.Addr, reached int32, target Target, ports []intstr.IntOrString) bool {
+	x, err := c.index(ctx)
+	if err != nil {
+		return false
+	}
+	guards := x.byNamespace[target.Namespace].isolating(ingress, target.Labels)
+	if len(guards) == 0 && !x.anyEgress {
+		return false
+	}
+	destination, err := c.destination(ctx, target, false)
+	if err != nil || !slices.ContainsFunc(ports, func(port intstr.IntOrString) bool { return destination.resolve(port) == reached }) {
+		return false
+	}
+	a := attempt{c, x, guards, destination, span{reached, reached}, source.Unmap().WithZone("")}
+	if pod := c.podByIP(ctx, a.source); pod != nil && !pod.Spec.HostNetwork {
+		return !a.asPod(ctx, pod)
+	}
+	return !a.asStranger() && !c.scanPods(ctx, x).mayBeAPod(a.source)
+}
+
 // attempt is one connection, whose source may not be known yet.
 type attempt struct {
 	checker     *Checker
@@ -102,8 +124,11 @@ func (a attempt) asPod(ctx context.Context, pod *corev1.Pod) bool {
 // newcomerBarred reports whether the source may be a pod that is just starting and that its egress rules
 // would stop. The target's own pods are left out: they start in every wake.
 func (a attempt) newcomerBarred(ctx context.Context) bool {
+	if !a.index.anyEgress {
+		return false
+	}
 	scan := a.checker.scanPods(ctx, a.index)
-	if scan.nodes[a.source] || !scan.networks[networkOf(a.source)] {
+	if !scan.mayBeAPod(a.source) {
 		return false
 	}
 	own := labels.SelectorFromValidatedSet(a.destination.labels)
@@ -129,6 +154,10 @@ type podScan struct {
 	nodes    map[netip.Addr]bool
 }
 
+func (s podScan) mayBeAPod(addr netip.Addr) bool {
+	return !s.nodes[addr] && s.networks[networkOf(addr)]
+}
+
 // newcomers remembers a scan of the pods, so that a burst of connections shares one.
 type newcomers struct {
 	mu   sync.Mutex
@@ -137,9 +166,6 @@ type newcomers struct {
 }
 
 func (c *Checker) scanPods(ctx context.Context, x *index) podScan {
-	if !x.anyEgress {
-		return podScan{}
-	}
 	n := &c.newcomers
 	n.mu.Lock()
 	defer n.mu.Unlock()

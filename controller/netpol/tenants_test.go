@@ -85,3 +85,18 @@ func TestUnenforcedPoliciesNeitherRefuseNorKeepAwake(t *testing.T) {
 		})
 	}
 }
+
+func TestRefusesOnlyWhatIsCertain(t *testing.T) {
+	const node, gonePod = "10.0.200.1", "10.0.201.1"
+	w, checker := newWorld(t, "shop: ingress: [{from: ["+fromA+"]}]")
+	w.addPod("a", nil, "10.0.202.1")
+	w.addPod("b", nil, "10.0.202.2")
+	w.pods[0].Status.HostIP = node
+	for source, want := range map[string]bool{"10.0.202.1": false, "10.0.202.2": true, node: true, outsider: true, gonePod: false} {
+		for port, wakes := range map[int32]bool{8080: true, 9999: false} {
+			if got := checker.Refuses(t.Context(), netip.MustParseAddr(source), port, web, []intstr.IntOrString{http}); got != (want && wakes) {
+				t.Errorf("%s on port %d: %t", source, port, got)
+			}
+		}
+	}
+}

@@ -83,6 +83,7 @@ type tracked struct {
 	status v1alpha1.SleeperStatus
 	// scrapers are the monitoring servers that have been seen to call it.
 	scrapers []netip.Addr
+	callers  callers
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }

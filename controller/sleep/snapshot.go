@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/obstacle"
+	"lull.dev/lull/internal/wire"
 )
 
 func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
@@ -32,7 +34,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if ignoresTooMany {
 		s.Metering.IgnoreFrom = nil
 	}
-	if s.Obstacle, err = r.obstacle(ctx, s.Subject, ignoresTooMany); err != nil {
+	if s.Obstacle, err = r.obstacle(ctx, s.Subject, ignoresTooMany, r.refusedCaller(ctx, t, &s)); err != nil {
 		return s, err
 	}
 	if t.unit.State() == v1alpha1.Asleep && !m.Suspended() {
@@ -75,8 +77,14 @@ func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[strin
 	return callers[:min(len(callers), most)]
 }
 
+func (r *Reconciler) refusedCaller(ctx context.Context, t *tracked, s *Snapshot) string {
+	return t.callers.problem(s.Samples, s.Metering.Interval/4, time.Now(), func(peer wire.Peer) bool {
+		return r.Policies.Refuses(ctx, peer.Addr, int32(peer.Port), netpol.TargetOf(s.Managed), s.WakePorts())
+	})
+}
+
 // obstacle gives the first thing that rules out sleep, with what only the controller can tell.
-func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTooMany bool) (Verdict, error) {
+func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTooMany bool, refusedCaller string) (Verdict, error) {
 	found, err := obstacle.First(s, obstacle.Around{
 		Dependencies: func() (problem string, err error) {
 			_, problem, err = r.View.Dependencies(ctx, s.Managed)
@@ -87,7 +95,8 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTo
 		Readers:        func() (obstacle.Verdict, error) { return obstacle.FromReaders(ctx, r.Readers, s) },
 		Activator:      func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
 		Policy: func() (string, error) {
-			return r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())
+			problem, err := r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())
+			return cmp.Or(problem, refusedCaller), err
 		},
 	})
 	return Verdict(found), err

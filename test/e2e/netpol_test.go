@@ -45,4 +45,16 @@ func TestActivatorKeepsToNetworkPolicies(t *testing.T) {
 	if pod := fromA.Get(call).Pod; !strings.HasPrefix(pod, "web-") {
 		t.Errorf("A was answered by %q", pod)
 	}
+
+	// Awake, the lab lets B in, as a network does that has other rules or none.
+	web.Set("awake-until", time.Now().Add(time.Hour).UTC().Format(time.RFC3339))
+	web.WaitWithdrawn()
+	e.Eventually("B to reach the pod itself", func() error {
+		_, err := harness.FetchOK(e.Ctx, harness.Request{URL: fromB.URL(call)})
+		return err
+	})
+	web.Set("awake-until", "")
+	web.WaitEvent(api.ReasonNetworkPolicy, "serve "+fromB.Pods()[0].Status.PodIP, "would refuse")
+	e.Kubectl("delete", "networkpolicy", "only-a", "lull-ingress")
+	web.WaitAsleep()
 }
