@@ -85,6 +85,7 @@ test-slow: ## Run all that is too slow for CI: a long simulation, the longest en
 	go test ./controller/sleep -run=Simulation -histories=2000 -timeout=1h
 	$(MAKE) e2e-all LONG=1 FROM=$(RELEASED)
 	$(MAKE) soak bench BUILD=0
+	$(MAKE) soak BUILD=0 RUN=Cycles
 
 # BUILD=0 reuses the images and the plugin that are in dist/.
 built := $(if $(filter 0,$(BUILD)),,image app-image plugin)
@@ -115,11 +116,11 @@ bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 	$(if $(value RUN),,go test -run=NONE -bench='Estimates|Sync10000' -benchtime=1x ./sidecar ./controller/neg)
 	hack/in-fresh-lab.sh bench -run='$(value RUN)' $(ARGS)
 
-soak: $(built) ## Count every request while faults are injected, in a fresh lab
-	hack/in-fresh-lab.sh soak -run='$(value RUN)' $(ARGS)
+soak: $(built) ## Count every request while faults are injected, in a fresh lab of three nodes; RUN=Cycles counts 1,000 sleeps
+	NODES=$(or $(NODES),3) hack/in-fresh-lab.sh soak -run='$(or $(value RUN),Soak)' $(ARGS)
 
-soak-short: ## The same for a few faults, as CI runs it
-	$(MAKE) soak ARGS="-workloads=4 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
+soak-short: ## The same for a few faults on one node, as CI runs it
+	$(MAKE) soak NODES=1 ARGS="-workloads=4 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
 
 clean: ## Remove dist/
 	rm -rf dist

@@ -28,12 +28,33 @@ func ThreeNodes(t *testing.T, options ...EnvOption) *Env {
 		t.Skip("in another group")
 	}
 	e := Exclusive(t, options...)
-	var nodes corev1.NodeList
-	e.Must(e.Client.List(e.Ctx, &nodes))
-	if len(nodes.Items) < len(AllNodes) && os.Getenv("E2E_GROUP") == "" {
+	if len(e.Nodes()) < len(AllNodes) && os.Getenv("E2E_GROUP") == "" {
 		t.Skip("it needs a lab that was started with NODES=3")
 	}
 	return e
+}
+
+// Nodes are those of this lab.
+func (e *Env) Nodes() []Node {
+	e.T.Helper()
+	var nodes corev1.NodeList
+	e.Must(e.Client.List(e.Ctx, &nodes))
+	return AllNodes[:len(nodes.Items)]
+}
+
+// NodeOf gives the pod's node.
+func NodeOf(pod corev1.Pod) Node {
+	return AllNodes[slices.IndexFunc(AllNodes, func(n Node) bool { return n.Name() == pod.Spec.NodeName })]
+}
+
+// CutOff takes a node other than the first off the network, until mend is called or the test ends.
+func (e *Env) CutOff(n Node) (mend func()) {
+	e.T.Helper()
+	e.needSerial()
+	mend = func() { e.Lab("mend", strconv.Itoa(int(n))) }
+	e.T.Cleanup(mend)
+	e.Lab("cut", strconv.Itoa(int(n)))
+	return mend
 }
 
 // Name is that of the Node object.
@@ -68,7 +89,7 @@ func (e *Env) FreezeDaemon(daemon string) (thaw func()) {
 }
 
 // From gives a transport whose connections start on a node, and so follow that node's proxy. Each request has a new one.
-func (e *Env) From(n Node) http.RoundTripper {
+func (e *Env) From(n Node) *http.Transport {
 	e.T.Helper()
 	there, err := os.Open(e.Lab("netns", strconv.Itoa(int(n))))
 	e.Must(err)

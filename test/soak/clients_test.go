@@ -26,31 +26,65 @@ type clients struct {
 	e *harness.Env
 	// steady are always in use, and bursty are left alone for long enough to sleep.
 	steady, bursty []*harness.Workload
-	cancel         context.CancelFunc
-	running        sync.WaitGroup
+	// from has a client on each node, which keeps no connections.
+	from    map[harness.Node]*http.Client
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
 	mu     sync.Mutex // covers the rest
 	counts counts
-	// killed is when a controller was last killed outright.
-	killed  time.Time
+	// excuses each say whether a failure was on a dead process or node.
+	excuses []func(failure) bool
+	asleep  map[string]bool
 	stopped bool
 }
 
 type counts struct {
 	answered, lost, sleeps int
-	failures, wrongSleeps  []string
+	failures               []failure
+	wrongSleeps            []string
 	slowest                time.Duration
 }
 
+type failure struct {
+	workload     string
+	from         harness.Node
+	began, ended time.Time
+	status       int
+	err          error
+}
+
+func (f failure) String() string {
+	return fmt.Sprintf("%s from %s, %s: %v", f.workload, f.from.Name(), f.began.Format(time.StampMilli), f.err)
+}
+
+// activated reports whether the request can have gone unanswered by way of an activator.
+func (f failure) activated() bool {
+	return !strings.HasPrefix(f.workload, "steady") && f.status == 0 && !errors.Is(f.err, syscall.ECONNREFUSED)
+}
+
+func newClients(e *harness.Env) *clients {
+	c := &clients{e: e, from: map[harness.Node]*http.Client{}, asleep: map[string]bool{}}
+	for _, node := range e.Nodes() {
+		c.from[node] = &http.Client{Timeout: harness.Patience, Transport: e.From(node)}
+	}
+	return c
+}
+
+func (c *clients) anyNode() harness.Node { return harness.AllNodes[rand.IntN(len(c.from))] }
+
 func startClients(e *harness.Env, n int) *clients {
 	ctx, cancel := context.WithCancel(e.T.Context())
-	c := &clients{e: e, cancel: cancel}
+	c := newClients(e)
+	c.cancel = cancel
 	for i := range max(1, n/3) {
 		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2)))
-		web, pool := c.steady[i], harness.NewClient(i%2 == 1)
+		web, node := c.steady[i], harness.AllNodes[i%len(c.from)]
+		pool := e.From(node)
+		pool.DisableKeepAlives = i%2 == 0
 		c.running.Go(func() {
 			for pause(ctx, 50*time.Millisecond) {
-				c.send(web, pool, "/")
+				c.account(web, node, post(web, &http.Client{Timeout: harness.Patience, Transport: pool}, "/"))
 			}
 		})
 	}
@@ -63,7 +97,7 @@ func startClients(e *harness.Env, n int) *clients {
 				var burst sync.WaitGroup
 				for range 1 + random.IntN(20) {
 					path := fmt.Sprint("/?ms=", random.IntN(300))
-					burst.Go(func() { c.send(web, nil, path) })
+					burst.Go(func() { c.send(web, path) })
 				}
 				burst.Wait()
 			}
@@ -81,7 +115,7 @@ func (c *clients) checkSleeper(ctx context.Context) {
 	c.e.WaitListening(web.Addr("http"))
 	c.running.Go(func() {
 		for pause(ctx, 20*time.Millisecond) {
-			c.running.Go(func() { c.account(web, harness.Request{URL: web.URL("/healthz")}) })
+			c.running.Go(func() { c.check(web) })
 		}
 	})
 }
@@ -95,7 +129,9 @@ func (c *clients) countSleeps() {
 		Handler: cache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			if d := after.(*appsv1.Deployment); *d.Spec.Replicas == 0 && *before.(*appsv1.Deployment).Spec.Replicas > 0 {
+			d := after.(*appsv1.Deployment)
+			c.asleep[d.Name] = *d.Spec.Replicas == 0
+			if c.asleep[d.Name] && *before.(*appsv1.Deployment).Spec.Replicas > 0 {
 				if c.counts.sleeps++; strings.HasPrefix(d.Name, "steady") && !c.stopped {
 					c.counts.wrongSleeps = append(c.counts.wrongSleeps, d.Name+" was put to sleep")
 				}
@@ -114,38 +150,57 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func (c *clients) send(web *harness.Workload, client *http.Client, path string) {
-	c.account(web, harness.Request{URL: web.URL(path), Method: http.MethodPost, Body: strings.NewReader("x"), Client: client})
+func post(web *harness.Workload, client *http.Client, path string) harness.Request {
+	return harness.Request{URL: web.URL(path), Method: http.MethodPost, Body: strings.NewReader("x"), Client: client}
 }
 
-func (c *clients) account(web *harness.Workload, request harness.Request) {
+func (c *clients) send(web *harness.Workload, path string) {
+	node := c.anyNode()
+	c.account(web, node, post(web, c.from[node], path))
+}
+
+func (c *clients) check(web *harness.Workload) {
+	node := c.anyNode()
+	c.account(web, node, harness.Request{URL: web.URL("/healthz"), Client: c.from[node]})
+}
+
+func (c *clients) account(web *harness.Workload, from harness.Node, request harness.Request) {
 	began := time.Now()
 	response, err := harness.FetchOK(c.e.Ctx, request)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	refused, activated := errors.Is(err, syscall.ECONNREFUSED), !strings.HasPrefix(web.Name, "steady") && response.Status == 0
-	switch {
-	case err == nil:
-		c.counts.answered, c.counts.slowest = c.counts.answered+1, max(c.counts.slowest, response.Took)
-	case activated && !refused && began.Before(c.killed.Add(100*time.Millisecond)):
-		c.counts.lost++
-	default:
-		c.counts.failures = append(c.counts.failures, fmt.Sprintf("%s, %s: %v", web.Name, began.Format(time.StampMilli), err))
+	if err != nil {
+		c.counts.failures = append(c.counts.failures, failure{web.Name, from, began, time.Now(), response.Status, err})
+		return
 	}
+	c.counts.answered++
+	c.counts.slowest = max(c.counts.slowest, response.Took)
 }
 
-func (c *clients) noteKill() {
+func (c *clients) excuse(applies func(failure) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.killed = time.Now()
+	c.excuses = append(c.excuses, applies)
+}
+
+// noteKill excuses what a controller that is killed now may hold.
+func (c *clients) noteKill() {
+	killed := time.Now()
+	c.excuse(func(f failure) bool {
+		return f.activated() && f.ended.After(killed) && f.began.Before(killed.Add(100*time.Millisecond))
+	})
 }
 
 // take returns the counts since it was last called.
 func (c *clients) take() counts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	taken := c.counts
+	taken, all := c.counts, len(c.counts.failures)
 	c.counts = counts{}
+	for _, applies := range c.excuses {
+		taken.failures = slices.DeleteFunc(taken.failures, applies)
+	}
+	taken.lost = all - len(taken.failures)
 	return taken
 }
 
@@ -165,7 +220,7 @@ func (c *clients) wakeAll() {
 	}
 	var requests sync.WaitGroup
 	for _, w := range all {
-		requests.Go(func() { c.send(w, nil, "/") })
+		requests.Go(func() { c.send(w, "/") })
 	}
 	requests.Wait()
 	for _, w := range all {

@@ -18,10 +18,12 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
-var faults = []struct {
+type fault struct {
 	name   string
 	inject func(*harness.Env, *clients)
-}{
+}
+
+var faults = []fault{
 	{"None", func(*harness.Env, *clients) {}},
 	{"Leader killed: activator published", killLeaderAt(&discoveryv1.EndpointSliceList{}, func(_, slice *discoveryv1.EndpointSlice) bool {
 		return slice.Labels[discoveryv1.LabelManagedBy] == api.ManagedByActivator && slice.Generation == 1
@@ -68,7 +70,7 @@ var faults = []struct {
 		e.WaitListening(slow.Addr("http"))
 		var held sync.WaitGroup
 		for range 50 {
-			held.Go(func() { c.send(slow, nil, "/") })
+			held.Go(func() { c.send(slow, "/") })
 		}
 		slow.WaitState(v1alpha1.Waking)
 		e.RollController()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -30,17 +31,19 @@ func TestMain(m *testing.M) { harness.Main(m) }
 func TestSoak(t *testing.T) {
 	e := harness.Exclusive(t)
 	c := startClients(e, *workloads)
-	table := []string{"| Fault | Answered | Lost with a killed process | Other failures | Sleeps | Sleeps under traffic | Slowest answer |", "|---|---|---|---|---|---|---|"}
+	table := []string{"| Fault | Answered | Lost on a dead process or node | Other failures | Sleeps | Sleeps under traffic | Slowest answer |", "|---|---|---|---|---|---|---|"}
 	row := func(name string) {
 		counts := c.take()
 		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %.1f s |",
 			name, counts.answered, counts.lost, len(counts.failures), counts.sleeps, len(counts.wrongSleeps), counts.slowest.Seconds()))
 		t.Log(table[len(table)-1])
-		if problems := append(counts.failures, counts.wrongSleeps...); len(problems) > 0 || counts.answered == 0 {
-			t.Errorf("%s:\n%s", name, strings.Join(problems[:min(len(problems), 10)], "\n"))
-		}
+		counts.judge(t, name)
 	}
-	for _, f := range faults {
+	all := faults
+	if len(e.Nodes()) > 1 {
+		all = slices.Concat(faults, nodeFaults)
+	}
+	for _, f := range all {
 		if regexp.MustCompile(*only).MatchString(f.name) {
 			f.inject(e, c)
 			time.Sleep(*aftermath)
@@ -63,6 +66,16 @@ func TestSoak(t *testing.T) {
 		t.Errorf("the controller grew from %s to %s", before, after)
 	}
 	fmt.Printf("\n%s\n\n", strings.Join(table, "\n"))
+}
+
+func (c counts) judge(t *testing.T, name string) {
+	problems := c.wrongSleeps
+	for _, f := range c.failures {
+		problems = append(problems, f.String())
+	}
+	if len(problems) > 0 || c.answered == 0 {
+		t.Errorf("%s:\n%s", name, strings.Join(problems[:min(len(problems), 10)], "\n"))
+	}
 }
 
 type footprint struct{ goroutines, descriptors, heapMiB float64 }

@@ -1,0 +1,115 @@
+//go:build soak
+
+package soak
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/test/harness"
+)
+
+var sleepers = flag.Int("sleepers", 1000, "workloads that sleep while the controller is rolled")
+
+// nodeFaults need three nodes.
+var nodeFaults = []fault{
+	{"One node's proxy 60 s behind", func(e *harness.Env, _ *clients) {
+		thaw := e.FreezeDaemon(e.NodeWithout(harness.Controller).Daemon("kube-proxy"))
+		time.Sleep(time.Minute)
+		thaw()
+	}},
+	{"Each node drained of Lull's pods", func(e *harness.Env, _ *clients) {
+		for _, node := range e.Nodes() {
+			e.Run("kubectl", "drain", node.Name(), "--pod-selector=app.kubernetes.io/name=lull", "--delete-emptydir-data", "--timeout=3m")
+			e.WaitLull()
+			e.Run("kubectl", "uncordon", node.Name())
+		}
+	}},
+	{"A node cut off for 70 s", func(e *harness.Env, c *clients) {
+		leader := harness.NodeOf(e.Leader())
+		others := slices.DeleteFunc(slices.Clone(harness.AllNodes[1:]), func(n harness.Node) bool { return n == leader })
+		loseNode(e, c, others[0], func() (revive func()) { return func() {} })
+	}},
+	{"The leader's node killed for 70 s", func(e *harness.Env, c *clients) {
+		leader := e.Leader()
+		for ; harness.NodeOf(leader) == 1; leader = e.Leader() { // the first node has the control plane
+			e.Run("kubectl", "cordon", harness.NodeName)
+			e.Must(e.Client.Delete(e.Ctx, &leader))
+			e.WaitRetired(harness.Controller)
+			e.WaitLull()
+			e.Run("kubectl", "uncordon", harness.NodeName)
+		}
+		node := harness.NodeOf(leader)
+		loseNode(e, c, node, func() (revive func()) {
+			revive = e.StopDaemon(node.Daemon("kubelet"))
+			for _, container := range leader.Spec.Containers {
+				e.Kill(leader, container.Name)
+			}
+			return revive
+		})
+	}},
+	{"Controller rolled among many sleepers", rollAmongSleepers},
+}
+
+// activatorRemoval is the time for the other replica to notice a silent one, and for the proxies to follow.
+const activatorRemoval = 8 * time.Second
+
+// loseNode takes a node away for longer than Kubernetes needs to notice. Meanwhile a request may fail if it comes from there, if its
+// workload has a pod there, or if it is sent to an activator there before that can be out of the slices.
+func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive func())) {
+	hadActivator := slices.ContainsFunc(e.LullPods(harness.Controller), func(pod corev1.Pod) bool { return harness.NodeOf(pod) == node })
+	lost := time.Now()
+	mend := e.CutOff(node)
+	revive := kill()
+	time.Sleep(time.Until(lost.Add(70 * time.Second)))
+	var there corev1.PodList
+	e.Must(e.Client.List(e.Ctx, &there, client.InNamespace(e.Namespace), client.MatchingFields{"spec.nodeName": node.Name()}))
+	mend()
+	revive()
+	e.Run("kubectl", "wait", "node/"+node.Name(), "--for=condition=Ready", "--timeout=2m")
+	e.WaitLull()
+	e.Restart(node.Daemon("kube-proxy")) // its watches would take up to a minute to notice
+	time.Sleep(activatorRemoval)
+	back := time.Now()
+	c.excuse(func(f failure) bool {
+		hasPod := slices.ContainsFunc(there.Items, func(pod corev1.Pod) bool { return pod.Labels["app"] == f.workload })
+		return f.ended.After(lost) && f.began.Before(back) &&
+			(f.from == node || hasPod || hadActivator && f.activated() && f.began.Before(lost.Add(activatorRemoval)))
+	})
+	// A pod that was admitted while the API server called the webhook on that node has no sidecar, as its Event says.
+	for _, w := range c.bursty {
+		if slices.ContainsFunc(w.Pods(), func(pod corev1.Pod) bool { return !harness.HasSidecar(pod) }) {
+			e.T.Logf("%s has a pod with no sidecar", w.Name)
+			e.Kubectl("rollout", "restart", w.Target())
+		}
+	}
+}
+
+// rollAmongSleepers checks each sleeper's route as soon as the old replicas have gone.
+func rollAmongSleepers(e *harness.Env, c *clients) {
+	crowd := e.NewNamespace()
+	all := make([]*harness.Workload, *sleepers)
+	for i := range all {
+		all[i] = crowd.Deploy(fmt.Sprint("sleeper-", i), harness.Asleep)
+	}
+	e.Within(5*time.Minute, "every sleeper to be published", func() error {
+		var list discoveryv1.EndpointSliceList
+		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(crowd.Namespace), client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
+		published := slices.DeleteFunc(list.Items, func(s discoveryv1.EndpointSlice) bool { return len(s.Endpoints) < 2 })
+		return harness.Expect(len(published) == len(all), "%d are", len(published))
+	})
+	e.RollController()
+	for _, w := range all {
+		c.check(w)
+	}
+	for _, w := range all[:min(len(all), 5)] {
+		c.send(w, "/")
+	}
+}
