@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
-	"strconv"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +23,6 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
-	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/internal/readers"
 )
 
@@ -34,7 +32,7 @@ func newScheme() (*runtime.Scheme, error) {
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme), cluster.AddAPICallers(scheme))
 }
 
-func (c *Config) newManager() (manager.Manager, error) {
+func (c *Config) newManager() (*probed, error) {
 	scheme, err := newScheme()
 	if err != nil {
 		return nil, err
@@ -47,7 +45,7 @@ func (c *Config) newManager() (manager.Manager, error) {
 	}
 	own := cache.ByObject{Namespaces: map[string]cache.Config{c.Namespace: {}}}
 	mgr, err := manager.New(c.API, manager.Options{
-		Scheme: scheme, Metrics: metrics, HealthProbeBindAddress: ":" + strconv.Itoa(endpoints.HealthPort),
+		Scheme: scheme, Metrics: metrics,
 		Cache: cache.Options{
 			DefaultTransform: cluster.Trim,
 			ByObject:         map[client.Object]cache.ByObject{&corev1.ConfigMap{}: own, &coordinationv1.Lease{}: own},
@@ -58,7 +56,7 @@ func (c *Config) newManager() (manager.Manager, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up the manager: %w", err)
 	}
-	return mgr, nil
+	return &probed{Manager: mgr}, nil
 }
 
 func (c *Config) newView(cached, live client.Reader) (*cluster.View, error) {

@@ -5,12 +5,13 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
 
 	"github.com/go-logr/zapr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -21,6 +22,7 @@ import (
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/external"
 	"lull.dev/lull/controller/internal/beacon"
+	"lull.dev/lull/controller/internal/peers"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/neg"
@@ -36,7 +38,7 @@ import (
 // replica is what all the parts of one process share.
 type replica struct {
 	Config
-	mgr      manager.Manager
+	mgr      *probed
 	view     *cluster.View
 	events   record.EventRecorder
 	election *leader.Election
@@ -123,6 +125,9 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}
 	holding := activator.New(ctx, backing, r.MaxHeld, r.Log.Named("activator"))
 	hub.OnEarlyReady(func(ref api.Ref) { holding.Kick(ref.Namespace) })
+	if r.RoutingProof {
+		publisher.Arrives = holding.Ports.Arrives
+	}
 
 	autoscaler := autoscale.New(autoscale.Options{View: r.view, Stats: hub, Client: r.mgr.GetClient(), Events: r.events, Log: r.Log.Named("autoscale")})
 	sleeper := &sleep.Reconciler{
@@ -134,9 +139,14 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 		r.mgr.Add(manager.RunnableFunc(followReaders)),
 		r.mgr.Add(r.election.While(autoscaler.Run)),
 		sleeper.SetupWithManager(ctx, r.mgr),
-		r.mgr.AddHealthzCheck("ping", healthz.Ping),
+		r.mgr.serveHealth(peers.Handler(r.isReplica, holding.Serves)),
 		ctrlmetrics.Registry.Register(metrics.Sleepers{Cache: r.view.Cache, Leading: func() bool { return r.election.Standing().Leading() }}),
 	)
+}
+
+func (r *replica) isReplica(ctx context.Context, addr netip.Addr) bool {
+	pods, _ := r.view.Controllers(ctx) // with an error nobody is
+	return slices.Contains(cluster.Addrs(pods...), addr)
 }
 
 // addStats adds the sidecars' listener, and the certificate by which they know it.

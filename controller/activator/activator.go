@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/types"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/endpoints"
@@ -97,15 +98,15 @@ type Activator struct {
 	mu    sync.Mutex
 	gates map[uint16]*gate
 	room  room
-	// pipes counts the connections that are joined to a pod.
-	pipes int
+	// pipes counts each Service's connections that are joined to a pod.
+	pipes map[types.NamespacedName]int
 }
 
 // New returns an Activator with no ports, which holds up to maxHeld connections. It stops when ctx ends.
 func New(ctx context.Context, cluster Cluster, maxHeld int, log *zap.Logger) *Activator {
 	return &Activator{
 		Ports: newPorts(ctx, log), ctx: ctx, cluster: cluster, log: log,
-		gates: map[uint16]*gate{}, room: newRoom(maxHeld, cluster.Held),
+		gates: map[uint16]*gate{}, pipes: map[types.NamespacedName]int{}, room: newRoom(maxHeld, cluster.Held),
 	}
 }
 
@@ -187,6 +188,18 @@ func (a *Activator) Kick(namespace string) {
 	}
 }
 
+// Serves reports whether a connection of the Service is held here, or joined to a pod.
+func (a *Activator) Serves(service types.NamespacedName) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for g := range a.room.holding {
+		if g.target().Service == service {
+			return true
+		}
+	}
+	return a.pipes[service] > 0
+}
+
 // Retire makes the replica unready, and asks keep-alive clients to leave it. It goes on serving.
 func (a *Activator) Retire() { a.closing.Store(true) }
 
@@ -198,7 +211,7 @@ func (a *Activator) Drain(ctx context.Context, grace time.Duration) error {
 	began := time.Now()
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		a.mu.Lock()
-		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0 || a.pipes > 0
+		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0 || len(a.pipes) > 0
 		published := false
 		for _, g := range a.gates {
 			published = published || g.withdrawn.Load() == 0

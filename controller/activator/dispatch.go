@@ -104,6 +104,7 @@ func (g *gate) share(offer Offer, usable []*backend, now time.Time) int {
 
 // deliver dials for one connection. If that fails, the connection goes back to the head of the queue.
 func (g *gate) deliver(c *held, b *backend) {
+	service := g.target().Service
 	p, err := c.conn.Join(g.ctx, b.addr, g.retired)
 
 	g.mu.Lock()
@@ -111,7 +112,7 @@ func (g *gate) deliver(c *held, b *backend) {
 	g.dialing--
 	if b.proven = err == nil; b.proven {
 		b.redial = 0
-		g.pipes++
+		g.pipes[service]++
 	} else {
 		b.active--
 		b.redial = min(max(2*b.redial, minRedial), maxRedial)
@@ -131,14 +132,15 @@ func (g *gate) deliver(c *held, b *backend) {
 	g.mu.Lock()
 	b.active--
 	g.room.leave(c)
-	g.pipes--
+	if g.pipes[service]--; g.pipes[service] == 0 {
+		delete(g.pipes, service)
+	}
 	g.mu.Unlock()
 	g.kick()
 }
 
 // retired reports whether a client that reconnected now would be routed past this replica.
 func (g *gate) retired() bool {
-	const proxiesFollow = 2 * time.Second
 	at := g.withdrawn.Load()
-	return g.closing.Load() || at != 0 && time.Since(time.Unix(0, at)) > proxiesFollow
+	return g.closing.Load() || at != 0 && time.Since(time.Unix(0, at)) > timing.LastArrivals
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
+	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/internal/porter"
 )
@@ -33,10 +35,12 @@ type tcpPorts struct {
 
 	mu        sync.Mutex
 	listeners map[uint16]*net.TCPListener
+	// marks counts the calls of Arrives that are under way for each.
+	marks map[*net.TCPListener]int
 }
 
 func newPorts(ctx context.Context, log *zap.Logger) *tcpPorts {
-	p := &tcpPorts{ctx: ctx, log: log, listeners: map[uint16]*net.TCPListener{}}
+	p := &tcpPorts{ctx: ctx, log: log, listeners: map[uint16]*net.TCPListener{}, marks: map[*net.TCPListener]int{}}
 	context.AfterFunc(ctx, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -90,6 +94,34 @@ func (p *tcpPorts) Close(port uint16) {
 	defer p.mu.Unlock()
 	p.porter.Close(port, p.listeners[port])
 	delete(p.listeners, port)
+}
+
+func (p *tcpPorts) Arrives(ctx context.Context, port uint16, address netip.AddrPort, knocks int) bool {
+	p.mu.Lock()
+	listener := p.listeners[port]
+	p.mu.Unlock()
+	if listener == nil {
+		return false
+	}
+	p.mark(listener, 1)
+	defer p.mark(listener, -1)
+	for i := 0; i < knocks && ctx.Err() == nil; i++ {
+		if knock.Marked(ctx, address) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *tcpPorts) mark(listener *net.TCPListener, change int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.marks[listener] += change; p.marks[listener] == 0 {
+		delete(p.marks, listener)
+	}
+	if err := knock.Mark(listener, p.marks[listener] > 0); err != nil {
+		p.log.Warn("cannot mark a port for a trial", zap.Stringer("port", listener.Addr()), zap.Error(err))
+	}
 }
 
 func (p *tcpPorts) accept(listener *net.TCPListener, serve func(network.Conn)) {

@@ -83,7 +83,7 @@ func (a *Activator) openAll(ctx context.Context, cache client.Reader) error {
 }
 
 func (a *Activator) open(slice *discoveryv1.EndpointSlice) {
-	if !endpoints.NamesPorts(slice) {
+	if !endpoints.NamesPorts(slice) || endpoints.Withdrawn(slice) {
 		return
 	}
 	for _, port := range slice.Ports {

@@ -11,6 +11,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"lull.dev/lull/controller/internal/knock"
+	"lull.dev/lull/controller/internal/peers"
 )
 
 // Banner is how an activator of the first release answers a client that closes its side without sending anything. Later
@@ -28,6 +32,7 @@ func newProber() *tcpProber {
 	// A process that dies closes its end of the idle connection, and the transport then closes this one.
 	closed := make(chan struct{}, 1)
 	return &tcpProber{closed: closed, client: &http.Client{Timeout: replicaTimeout, Transport: &http.Transport{
+		MaxIdleConnsPerHost: 4 * workers,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, address)
 			return watchedConn{conn, closed}, err
@@ -50,27 +55,33 @@ func (c watchedConn) Close() error {
 
 func (p *tcpProber) Closed() <-chan struct{} { return p.closed }
 
-func (p *tcpProber) Answers(ctx context.Context, pod *corev1.Pod) bool {
-	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(HealthPort))+"/readyz", nil)
+func (p *tcpProber) peer(pod *corev1.Pod) peers.Peer {
+	return peers.Peer{Client: p.client, Address: net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(HealthPort))}
+}
+
+func (p *tcpProber) Answers(ctx context.Context, pod *corev1.Pod) (alive, ready bool) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+p.peer(pod).Address+"/readyz", nil)
 	if err != nil {
-		return false
+		return false, false
 	}
 	response, err := p.client.Do(request)
 	if err != nil {
-		return false
+		return false, false
 	}
 	_ = response.Body.Close()
-	return response.StatusCode == http.StatusOK
+	return true, response.StatusCode == http.StatusOK
 }
 
-// Listens makes a bare connection, which wakes nothing.
-func (*tcpProber) Listens(ctx context.Context, address netip.AddrPort) bool {
-	dialer := net.Dialer{Timeout: time.Second}
-	conn, err := dialer.DialContext(ctx, "tcp", address.String())
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
+func (p *tcpProber) Serves(ctx context.Context, pod *corev1.Pod, service types.NamespacedName) bool {
+	return p.peer(pod).Serves(ctx, service)
+}
+
+func (p *tcpProber) KnockFrom(ctx context.Context, pod *corev1.Pod, addresses []netip.AddrPort) []knock.Answer {
+	return p.peer(pod).Knock(ctx, addresses)
+}
+
+func (*tcpProber) Knock(ctx context.Context, address netip.AddrPort) knock.Answer {
+	return knock.At(ctx, address)
 }
 
 func (*tcpProber) ReachesActivator(ctx context.Context, address string) bool {

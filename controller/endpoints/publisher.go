@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -59,11 +60,14 @@ type Publisher struct {
 	IdledElsewhere func(*corev1.Service) bool
 	// Network is the kernel's if it is nil.
 	Network network.Prober
+	// Arrives is that of this replica's activator. With nil, a Service is not tried before a drain.
+	Arrives func(ctx context.Context, port uint16, address netip.AddrPort, knocks int) bool
 
 	cluster.Trigger[types.NamespacedName]
 	term       leader.PerTerm[learned]
 	ports      allocator
 	replicas   atomic.Pointer[[]replica]
+	canary     canaryVerdict
 	useNetwork sync.Once
 }
 
@@ -84,9 +88,9 @@ type learned struct {
 
 // progress is what is remembered of a Service while it has a slice, or cannot be given one.
 type progress struct {
-	// unwanted and served are when each began to be so.
-	unwanted, served time.Time
-	failure          string
+	// unwanted, served and withdrawn are when each began to be so.
+	unwanted, served, withdrawn time.Time
+	failure                     string
 }
 
 // SetupWithManager starts the publisher.
@@ -194,16 +198,22 @@ func (p *Publisher) reconcile(ctx context.Context, demands *demands, key types.N
 	case len(own) == 0:
 		*state = progress{}
 		return 0, nil
-	case !state.keeps(served, len(workloads) > 0, len(strays) > 0 || len(WorkloadsOf(own[0])) == 0, time.Now()):
+	case !slices.ContainsFunc(own, Withdrawn) && state.keeps(served, len(workloads) > 0, len(strays) > 0 || len(WorkloadsOf(own[0])) == 0, time.Now()):
+	case served || len(workloads) > 0:
+		return p.withdraw(ctx, own, state)
+	default: // with no pod, a proxy would fall back on a terminating activator
 		*state = progress{}
 		return 0, p.delete(ctx, own)
 	}
 	needed := func(s *discoveryv1.EndpointSlice) bool { return standInNeeded(s, own, time.Now()) }
 	complete, err := p.publish(ctx, service, slices.DeleteFunc(slices.Clone(own), needed), append(workloads, strays...))
+	lingers := func(s *discoveryv1.EndpointSlice) bool {
+		return slices.ContainsFunc(s.Endpoints, func(e discoveryv1.Endpoint) bool { return !isReady(e) })
+	}
 	switch {
 	case !complete:
 		return 50 * time.Millisecond, err
-	case need != Activator || strayAsleep || slices.ContainsFunc(own, needed):
+	case need != Activator || strayAsleep || slices.ContainsFunc(own, needed) || slices.ContainsFunc(own, lingers):
 		return recheck / 2, err
 	}
 	return 0, err
@@ -254,7 +264,7 @@ func (p *Publisher) RoomFor(services []*corev1.Service) error {
 }
 
 // publish writes a slice for each family. A replica learns its ports from the slice, at the same moment as
-// the proxies, so it is listed only once it listens.
+// the proxies, so it is listed only once it listens. One that is stopping stays, as terminating, while it has connections.
 func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []*discoveryv1.EndpointSlice, workloads []api.Ref) (complete bool, err error) {
 	replicas := p.replicas.Load()
 	if replicas == nil {
@@ -280,11 +290,15 @@ func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []
 		}
 		for _, r := range *replicas {
 			addr, has := addressOf(r.pod, family)
-			listed := slices.ContainsFunc(have.Endpoints, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.UID == r.pod.UID })
-			if has && (listed || p.listens(ctx, addr, ports)) {
+			endpoint, listed := r.in(have)
+			wanted := has && r.ready
+			if wanted && (listed && isReady(endpoint) || p.listens(ctx, addr, ports)) {
 				want.Endpoints = append(want.Endpoints, r.endpoint(addr))
-			} else if has {
-				complete = false
+				continue
+			}
+			complete = complete && !wanted
+			if listed && p.prober().Serves(ctx, r.pod, client.ObjectKeyFromObject(service)) {
+				want.Endpoints = append(want.Endpoints, terminating(endpoint))
 			}
 		}
 		if err := p.write(ctx, have, want); err != nil {
@@ -307,7 +321,8 @@ func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointS
 	}
 	same := equality.Semantic.DeepEqual
 	if same(have.Ports, want.Ports) && same(have.Endpoints, want.Endpoints) && same(have.OwnerReferences, want.OwnerReferences) &&
-		have.Labels[backends.ProxyNameLabel] == want.Labels[backends.ProxyNameLabel] && have.Annotations[WorkloadsAnnotation] == want.Annotations[WorkloadsAnnotation] {
+		have.Labels[backends.ProxyNameLabel] == want.Labels[backends.ProxyNameLabel] && have.Annotations[WorkloadsAnnotation] == want.Annotations[WorkloadsAnnotation] &&
+		Withdrawn(have) == Withdrawn(want) {
 		return nil
 	}
 	want.ResourceVersion = have.ResourceVersion
@@ -327,7 +342,8 @@ func (p *Publisher) delete(ctx context.Context, own []*discoveryv1.EndpointSlice
 // outcome logs a write that succeeded, and names one that failed.
 func (p *Publisher) outcome(err error, verb string, slice *discoveryv1.EndpointSlice) error {
 	if err == nil {
-		p.Log.Info("wrote the activator's slice", "verb", verb, "slice", client.ObjectKeyFromObject(slice).String(), "replicas", len(slice.Endpoints))
+		p.Log.Info("wrote the activator's slice", "verb", verb, "slice", client.ObjectKeyFromObject(slice).String(), "replicas", len(slice.Endpoints),
+			"withdrawn", Withdrawn(slice))
 		return nil
 	}
 	return fmt.Errorf("%s EndpointSlice %s/%s: %w", verb, slice.Namespace, slice.Name, err)

@@ -15,6 +15,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/internal/holder"
 )
 
@@ -31,9 +32,10 @@ const (
 // seconds late, and of a dead node nearly a minute late.
 func (p *Publisher) watchReplicas(ctx context.Context) error {
 	for ticks := time.Tick(replicaCheckPeriod); ; {
-		found := p.liveReplicas(ctx)
 		old := p.replicas.Load()
-		if ctx.Err() == nil && len(found) > 0 && (old == nil || !slices.EqualFunc(*old, found, sameReplica)) {
+		found := p.liveReplicas(ctx, old)
+		anyReady := slices.ContainsFunc(found, func(r replica) bool { return r.ready })
+		if ctx.Err() == nil && anyReady && (old == nil || !slices.EqualFunc(*old, found, sameReplica)) {
 			p.replicas.Store(&found)
 			for _, key := range p.published(ctx) {
 				p.Enqueue(key)
@@ -77,26 +79,32 @@ func (p *Publisher) dropLostLeader(ctx context.Context, before, now []replica) {
 }
 
 func sameReplica(a, b replica) bool {
-	return a.pod.UID == b.pod.UID && a.zone == b.zone && slices.Equal(a.pod.Status.PodIPs, b.pod.Status.PodIPs)
+	return a.pod.UID == b.pod.UID && a.zone == b.zone && a.ready == b.ready && slices.Equal(a.pod.Status.PodIPs, b.pod.Status.PodIPs)
 }
 
-func (p *Publisher) liveReplicas(ctx context.Context) (live []replica) {
+// liveReplicas includes those that are stopping. Once such a one is silent it is not asked again, since its node may be gone.
+func (p *Publisher) liveReplicas(ctx context.Context, before *[]replica) (live []replica) {
 	pods, _ := p.View.Controllers(ctx) // with none found, the last list stands
 	for _, pod := range pods {
-		if !cluster.Ready(pod) || !p.prober().Answers(ctx, pod) {
+		wasAlive := before == nil || slices.ContainsFunc(*before, func(r replica) bool { return r.pod.UID == pod.UID })
+		if len(pod.Status.PodIPs) == 0 || !cluster.Ready(pod) && !wasAlive {
+			continue
+		}
+		alive, ready := p.prober().Answers(ctx, pod)
+		if !alive {
 			continue
 		}
 		var node corev1.Node
 		_ = p.View.Cache.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node, client.UnsafeDisableDeepCopy) // the zone is optional
-		live = append(live, replica{pod: pod, zone: node.Labels[corev1.LabelTopologyZone]})
+		live = append(live, replica{pod: pod, zone: node.Labels[corev1.LabelTopologyZone], ready: ready && cluster.Ready(pod)})
 	}
 	return live
 }
 
-// Lists reports whether any of the activator's slices has the replica of that name.
+// Lists reports whether any of the activator's slices sends new connections to the replica of that name.
 func Lists(ctx context.Context, cache client.Reader, replica string) bool {
 	return slices.ContainsFunc(ownSlices(ctx, cache), func(slice discoveryv1.EndpointSlice) bool {
-		return slices.ContainsFunc(slice.Endpoints, isReplica(replica))
+		return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return isReplica(replica)(e) && isReady(e) })
 	})
 }
 
@@ -121,7 +129,7 @@ func (p *Publisher) published(ctx context.Context) (services []types.NamespacedN
 // listens reports whether a replica has opened the ports.
 func (p *Publisher) listens(ctx context.Context, addr netip.Addr, ports []discoveryv1.EndpointPort) bool {
 	return !slices.ContainsFunc(ports, func(port discoveryv1.EndpointPort) bool {
-		return !p.prober().Listens(ctx, netip.AddrPortFrom(addr, uint16(*port.Port)))
+		return p.prober().Knock(ctx, netip.AddrPortFrom(addr, uint16(*port.Port))) != knock.Open
 	})
 }
 

@@ -2,9 +2,7 @@ package endpoints
 
 import (
 	"context"
-	"net"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -55,7 +53,7 @@ func standsFor(service *corev1.Service, all []*discoveryv1.EndpointSlice, port s
 		i := slices.IndexFunc(all, func(s *discoveryv1.EndpointSlice) bool {
 			return IsActivator(s) && s.Name == sliceName(service.Name, family)
 		})
-		if i < 0 || !slices.Contains(WorkloadsOf(all[i]), ref) || len(backends.Of(all[i:i+1], port)) == 0 {
+		if i < 0 || !slices.Contains(WorkloadsOf(all[i]), ref) || !slices.ContainsFunc(backends.Of(all[i:i+1], port), func(b backends.Backend) bool { return b.Ready }) {
 			return false
 		}
 	}
@@ -78,7 +76,7 @@ func (p *Publisher) Probe(ctx context.Context, service *corev1.Service) (routes 
 	port := ports[max(0, slices.IndexFunc(ports, func(port corev1.ServicePort) bool {
 		return slices.ContainsFunc(backends.Of(all, port.Name), func(b backends.Backend) bool { return b.Origin == backends.Pod })
 	}))]
-	reading := route.Reading{Reader: route.Proxy, Activator: true, Witness: net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(int(port.Port)))}
+	reading := route.Reading{Reader: route.Proxy, Activator: true, Witness: clusterAddress(service, port).String()}
 	for i := 0; i < routedDials && !reading.Own; i++ {
 		reading.Own = !p.prober().ReachesActivator(ctx, reading.Witness)
 	}
@@ -103,8 +101,8 @@ func (p *Publisher) served(ctx context.Context, service *corev1.Service, workloa
 	return slices.ContainsFunc(routes, route.Route.Served)
 }
 
-// Stands reports whether the Service has an activator's slice.
+// Stands reports whether the Service has an activator's slice that takes new connections.
 func (p *Publisher) Stands(ctx context.Context, service *corev1.Service) bool {
 	all, _ := p.View.Slices(ctx, client.ObjectKeyFromObject(service))
-	return slices.ContainsFunc(all, IsActivator)
+	return slices.ContainsFunc(all, func(s *discoveryv1.EndpointSlice) bool { return IsActivator(s) && !Withdrawn(s) })
 }

@@ -57,10 +57,12 @@ func families(service *corev1.Service) []corev1.IPFamily {
 	return service.Spec.IPFamilies
 }
 
-// replica is a controller pod that can take connections.
+// replica is a controller pod that runs.
 type replica struct {
 	pod  *corev1.Pod
 	zone string
+	// ready says that it takes new connections.
+	ready bool
 }
 
 func addressOf(pod *corev1.Pod, family corev1.IPFamily) (netip.Addr, bool) {

@@ -23,6 +23,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/controller/sleep"
 	"lull.dev/lull/controller/wake"
@@ -117,6 +118,7 @@ func (h Hook) handedBack(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	activators, slicesErr := h.slices(ctx, api.ManagedByActivator)
+	activators = slices.DeleteFunc(activators, func(s discoveryv1.EndpointSlice) bool { return endpoints.Withdrawn(&s) })
 	sleepers, sleepersErr := h.sleepers(ctx)
 	settled, negErr := neg.Settled(ctx, h.Client)
 	return errors.Join(slicesErr, sleepersErr, negErr) == nil && len(activators) == 0 && len(sleepers) == 0 && settled, nil

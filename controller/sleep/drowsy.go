@@ -21,6 +21,12 @@ func (d *decider) fallAsleep() Decision {
 		Verdict: verdict(api.ReasonFallingAsleep, "It is quiet, so its Services are being handed to the activator. Any traffic calls this off."),
 	}
 	drowsy, begun := d.Phase.(unit.Drowsy)
+	if d.routes.Blocked.Pending() {
+		return d.giveUp(d.routes.Blocked)
+	}
+	if d.routes.Refusing.Pending() {
+		return d.giveUp(d.routes.Refusing)
+	}
 	if !begun {
 		d.Phase = unit.Drowsy{Step: unit.Publishing, Since: d.now, StepSince: d.now, QuietFrom: d.quietFrom(), From: d.Phase}
 		d.Drained = nil
@@ -31,15 +37,23 @@ func (d *decider) fallAsleep() Decision {
 		d.LastSleep.At = d.now
 		return d.scaleToZero()
 	}
-	if limit := d.stallLimit(); d.now.Sub(drowsy.Since) > limit+2*d.Grace {
-		d.Stall = unit.Stall{Awaited: awaited.String(), Until: d.now.Add(limit)}
-		return d.stayUp(d.stalled(), min(d.Metering.Freshness(), restingRecheck))
+	if d.now.Sub(drowsy.Since) > d.stallLimit()+2*d.Grace {
+		return d.giveUp(awaited)
 	}
 	d.Phase = drowsy
 	if drowsy.Step == unit.AwaitingSamples {
 		decision.Orders.Barrier = drowsy.Barrier
 	}
 	return decision
+}
+
+func (d *decider) giveUp(awaited route.Wait) Decision {
+	d.Stall = unit.Stall{Awaited: awaited.String(), Until: d.now.Add(d.stallLimit())}
+	if awaited.Unfit() {
+		d.Stall.Until = d.now.Add(timing.UnfitNetworkRest)
+		d.Stall.Awaited += ". The next try is in " + brief(timing.UnfitNetworkRest) + ", or on `kubectl lull sleep`"
+	}
+	return d.stayUp(d.stalled(), min(d.Metering.Freshness(), restingRecheck))
 }
 
 func (d *decider) stallLimit() time.Duration {
@@ -73,12 +87,11 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		drowsy.Enter(unit.AwaitingProxies, d.now)
 	}
 	if drowsy.Step == unit.AwaitingProxies {
-		// Half will do: a proxy hears of the activator before it hears that the pods have left.
-		if d.now.Sub(drowsy.StepSince) < d.Grace/2 {
-			return route.For("proxies to route to the activator")
+		if !drowsy.AwaitsTrial(d.Grace, d.now) {
+			return proxiesToLearn
 		}
 		// A node that lags would hold the sleep up later, with the pods drained for nothing.
-		if lagging := d.nodes.Covering(drowsy.StepSince); lagging.Pending() {
+		if lagging := cmp.Or(d.nodes.Covering(drowsy.StepSince), d.routes.Trying); lagging.Pending() {
 			return lagging
 		}
 		drowsy.Enter(unit.Draining, d.now)
@@ -115,4 +128,7 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 	return route.Wait{}
 }
 
-var proxiesToFollow = route.For("proxies to stop routing to the pods")
+var (
+	proxiesToLearn  = route.For("proxies to route to the activator")
+	proxiesToFollow = route.For("proxies to stop routing to the pods")
+)

@@ -84,6 +84,8 @@ type tracked struct {
 	// scrapers are the monitoring servers that have been seen to call it.
 	scrapers []netip.Addr
 	callers  callers
+	// ways are those that served when the sleep began.
+	ways []endpoints.Way
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }
@@ -125,6 +127,11 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	}
 	now := time.Now()
 	decision, next := decide(s, t.unit, now)
+	if t.unit.Step() == unit.NotDrowsy && next.Step() != unit.NotDrowsy { // knocks are made only for a sleep that is about to begin
+		if t.ways, s.routes.Blocked = r.Publisher.TryPods(ctx, r.Publisher.Ways(ctx, s.Subject)); s.routes.Blocked.Pending() {
+			decision, next = decide(s, t.unit, now)
+		}
+	}
 	if decision.State != t.unit.State() || decision.Reason != t.status.Reason || next.Step() != t.unit.Step() {
 		r.Log.Info("decided", "workload", m.Ref.String(), "state", decision.State, "reason", decision.Reason, "step", next.Step().String())
 	}

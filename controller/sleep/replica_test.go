@@ -16,6 +16,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
@@ -29,6 +30,7 @@ import (
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/internal/clustertest"
+	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/neg"
@@ -61,6 +63,7 @@ type replica struct {
 	manager    *clustertest.Manager
 	election   leader.Election
 	reconciler *Reconciler
+	holding    *activator.Activator
 	// catchUpAt is when the cache next takes in each type.
 	catchUpAt map[reflect.Type]time.Time
 
@@ -93,7 +96,10 @@ func (h *history) start(pod *controllerPod) {
 		IdledElsewhere: func(*corev1.Service) bool { return false },
 	}
 	holding := activator.New(r.ctx, untold{&activator.Backing{View: view, Hub: &stats.Hub{}, Waker: waker, Policies: policies, Events: events}}, 100, zap.NewNop())
-	holding.Ports = r
+	holding.Ports, r.holding = r, holding
+	if h.proves {
+		publisher.Arrives = r.Arrives
+	}
 	proof := beacon.New(beacon.Options{
 		View: view, Client: kube, Self: holder.ID{Pod: pod.Name, Addr: cluster.Addrs(pod.Pod)[0]}, Off: !h.proves, Dial: r.dialBeacon, Log: logr.Discard(),
 	})
@@ -174,21 +180,53 @@ func (r *replica) hear(sample stats.Observed) {
 
 func (r *replica) Closed() <-chan struct{} { return nil }
 
-func (r *replica) Answers(_ context.Context, pod *corev1.Pod) (answers bool) {
+func (r *replica) Answers(_ context.Context, pod *corev1.Pod) (alive, ready bool) {
 	r.with(func() {
 		process := r.controllerAt(cluster.Addrs(pod)[0]).process
-		answers = process != nil && process.manager.Ready()
+		alive, ready = process != nil, process != nil && process.manager.Ready()
 	})
-	return answers
+	return alive, ready
 }
 
-func (r *replica) Listens(_ context.Context, address netip.AddrPort) (listens bool) {
-	r.with(func() { listens = r.controllerAt(address.Addr()).labels[address.Port()] != nil })
-	return listens
+func (r *replica) Serves(_ context.Context, pod *corev1.Pod, service types.NamespacedName) bool {
+	var process *replica
+	r.with(func() { process = r.controllerAt(cluster.Addrs(pod)[0]).process })
+	return process == nil || process.holding.Serves(service)
+}
+
+func entranceAt(address string) (e entrance, found bool) {
+	i := slices.IndexFunc(entrances, func(e entrance) bool { return fmt.Sprint(e.clusterIP, ":", e.number) == address })
+	return entrances[max(i, 0)], i >= 0
+}
+
+// Knock is at a Service or at an activator.
+func (r *replica) Knock(_ context.Context, address netip.AddrPort) knock.Answer {
+	open := false
+	r.with(func() {
+		if e, isService := entranceAt(address.String()); isService {
+			_, open = r.route(r.pod.node, e)
+		} else {
+			open = r.controllerAt(address.Addr()).labels[address.Port()] != nil
+		}
+	})
+	if open {
+		return knock.Open
+	}
+	return knock.Refused
+}
+
+func (r *replica) KnockFrom(_ context.Context, pod *corev1.Pod, addresses []netip.AddrPort) []knock.Answer {
+	answer := knock.Open
+	r.with(func() {
+		if pod.Name == r.walledOff {
+			answer = knock.Silence
+		}
+	})
+	return slices.Repeat([]knock.Answer{answer}, len(addresses))
 }
 
 func (r *replica) ReachesActivator(_ context.Context, address string) (reaches bool) {
-	e := entrances[slices.IndexFunc(entrances, func(e entrance) bool { return fmt.Sprint(e.clusterIP, ":", e.number) == address })]
+	e, _ := entranceAt(address)
 	r.with(func() {
 		backend, found := r.route(r.pod.node, e)
 		reaches = found && backend.Origin == backends.Activator && r.controllerAt(backend.AddrPort.Addr()).process != nil
@@ -230,6 +268,17 @@ func (r *replica) Close(port uint16) {
 	})
 }
 
+func (r *replica) Arrives(_ context.Context, port uint16, address netip.AddrPort, knocks int) (arrives bool) {
+	e, _ := entranceAt(address.String())
+	r.with(func() {
+		for i := 0; i < knocks && !arrives; i++ {
+			backend, _ := r.route(r.pod.node, e)
+			arrives = backend.AddrPort == netip.AddrPortFrom(cluster.Addrs(r.pod.Pod)[0], port)
+		}
+	})
+	return arrives
+}
+
 // accept needs world.mu.
 func (r *replica) accept() {
 	select {
@@ -251,7 +300,8 @@ type request struct {
 	*history
 	entrance entrance
 	// holder is nil while it is in the backlog.
-	holder *replica
+	holder    *replica
+	staysOpen time.Duration
 }
 
 func (c *request) Source() netip.Addr          { return netip.MustParseAddr("10.244.9.9") }
@@ -260,7 +310,7 @@ func (c *request) Presence() network.Presence  { return network.Present }
 func (c *request) Answer([]byte)               { c.Reset() }
 func (c *request) Close()                      { c.Reset() }
 func (c *request) Reset()                      { c.with(func() { c.failf("the activator turned a request away") }) }
-func (c *request) Run()                        {}
+func (c *request) Run()                        { time.Sleep(c.staysOpen) }
 func (c *request) Greeting(time.Duration) network.Greeting {
 	return network.Greeting{FirstByte: time.Now()}
 }

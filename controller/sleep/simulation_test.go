@@ -94,6 +94,8 @@ type history struct {
 	electAt, outageTill time.Time
 	drained             bool
 	waiting             []*request
+	// keepAlive is how long a client keeps a connection that an activator has joined to a pod.
+	keepAlive time.Duration
 }
 
 type patch struct {
@@ -301,7 +303,7 @@ func (h *history) request() {
 	case !found:
 		h.failf("Service %s had no backend for port %s on node %d", e.service, e.port, node)
 	case backend.Origin == backends.Activator:
-		pod, port, c := h.controllerAt(backend.AddrPort.Addr()), backend.AddrPort.Port(), &request{history: h, entrance: e}
+		pod, port, c := h.controllerAt(backend.AddrPort.Addr()), backend.AddrPort.Port(), &request{history: h, entrance: e, staysOpen: h.keepAlive}
 		if pod.labels[port] == nil {
 			h.failf("a request was routed to %s, where nothing listens", backend.AddrPort)
 			return

@@ -12,6 +12,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/netpol"
@@ -44,7 +45,15 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	}
 	if drowsy, is := t.unit.Phase.(unit.Drowsy); is {
 		s.nodes = r.Beacon.Proof()
-		s.routes = r.routes(ctx, s.Subject, drowsy.AwaitsProof(r.Grace, time.Now()) && !s.nodes.Covering(drowsy.StepSince).Pending())
+		followed := !s.nodes.Covering(drowsy.StepSince).Pending()
+		s.routes = r.routes(ctx, s.Subject, followed && drowsy.AwaitsProof(r.Grace, time.Now()))
+		s.routes.Trying = proxiesToLearn
+		t.ways = endpoints.Remaining(t.ways, s.WakeServices())
+		if followed && drowsy.AwaitsTrial(r.Grace, time.Now()) {
+			s.routes.Trying = r.Publisher.TryServices(ctx, t.ways)
+		} else if len(t.unit.Drained) > 0 && !s.routes.Publishing.Pending() {
+			s.routes.Refusing = r.Publisher.Refusal(ctx, t.ways)
+		}
 	} else if m.Asleep() {
 		s.routes = r.routes(ctx, s.Subject, false)
 	}

@@ -54,8 +54,12 @@ type world struct {
 	later []arrival
 	// cutTill is when the sidecars can reach the controller again.
 	cutTill time.Time
-	orders  uint64
-	faults  []string
+	// keeps is nil for kube-proxy. Another network's gives the backends that it uses, of all that the slices list.
+	keeps func([]backends.Backend) []backends.Backend
+	// walledOff is a controller's pod that cannot reach the workload's.
+	walledOff string
+	orders    uint64
+	faults    []string
 }
 
 // proxy routes by the slices that it saw at its last sync.
@@ -276,7 +280,11 @@ func (w *world) route(node int, e entrance) (backend backends.Backend, found boo
 	own := slices.DeleteFunc(slices.Clone(w.proxies[node].slices), func(s *discoveryv1.EndpointSlice) bool {
 		return s.Labels[discoveryv1.LabelServiceName] != e.service
 	})
-	ready := slices.DeleteFunc(backends.Of(own, e.port), func(b backends.Backend) bool { return !b.Ready })
+	listed := backends.Of(own, e.port)
+	if w.keeps != nil && len(listed) > 0 {
+		listed = w.keeps(listed)
+	}
+	ready := slices.DeleteFunc(listed, func(b backends.Backend) bool { return !b.Ready })
 	if len(ready) == 0 {
 		return backend, false
 	}

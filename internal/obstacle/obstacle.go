@@ -145,7 +145,7 @@ func meshOf(s *cluster.Subject) string {
 }
 
 func meshOfPod(namespace map[string]string, pod *metav1.ObjectMeta, spec *corev1.PodSpec) string {
-	const dataplane, inject = "istio.io/dataplane-mode", "sidecar.istio.io/inject"
+	const dataplane, inject = readers.Dataplane, "sidecar.istio.io/inject"
 	const kuma, consul = "kuma.io/sidecar-injection", "consul.hashicorp.com/connect-inject"
 	isOn := func(text string) bool { on, _ := api.ParseBool(text); return on }
 	switch {

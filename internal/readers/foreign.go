@@ -141,7 +141,25 @@ func (s routeSpec) problem() string {
 }
 
 func destinationRules() kind {
-	return foreignKind[ruleSpec](destinationRule, definitionOf(destinationRule))
+	rules := foreignKind[ruleSpec](destinationRule, definitionOf(destinationRule))
+	rules.anyService = ambientClients
+	return rules
+}
+
+// Dataplane is the label by which Istio's ambient mode takes in a namespace or a pod, or with "none" leaves it out.
+const Dataplane = "istio.io/dataplane-mode"
+
+// ambientClients can call any Service. Only whoever may label namespaces can make one.
+func ambientClients(ctx context.Context, objects client.Reader, service *corev1.Service) []string {
+	var own corev1.Namespace
+	var ambient corev1.NamespaceList
+	// A user of the plugin may not be allowed to read these.
+	_ = objects.Get(ctx, client.ObjectKey{Name: service.Namespace}, &own, client.UnsafeDisableDeepCopy)
+	_ = objects.List(ctx, &ambient, client.MatchingLabels{Dataplane: "ambient"}, client.UnsafeDisableDeepCopy)
+	if len(ambient.Items) == 0 || own.Labels[Dataplane] == "none" || service.Labels[Dataplane] == "none" {
+		return nil
+	}
+	return []string{"clients in Istio's ambient mode would dial the activator on the pods' port; if none calls it, label the Service or its namespace " + Dataplane + "=none"}
 }
 
 type ruleSpec struct {

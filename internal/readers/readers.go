@@ -34,6 +34,8 @@ type kind struct {
 	services func(client.Object) []string
 	// problem says why the reader would not reach the activator through the Service, with the fix.
 	problem func(context.Context, client.Reader, client.Object, *corev1.Service) (string, error)
+	// anyService, if there is one, gives the problems that need no object, only that the kind is installed.
+	anyService func(context.Context, client.Reader, *corev1.Service) []string
 }
 
 func kinds() [4]kind {
@@ -125,6 +127,9 @@ func (f *Finder) Problem(ctx context.Context, service *corev1.Service) (string, 
 		}
 		if err != nil && !meta.IsNoMatchError(err) {
 			return "", fmt.Errorf("look for what reads Service %s: %w", service.Name, err)
+		}
+		if err == nil && k.anyService != nil {
+			problems = append(problems, k.anyService(ctx, f.objects, service)...)
 		}
 	}
 	if len(problems) == 0 {

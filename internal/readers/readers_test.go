@@ -2,6 +2,7 @@ package readers
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 
@@ -30,7 +31,7 @@ func (i indexer) IndexField(_ context.Context, object client.Object, field strin
 func problemOf(t *testing.T, manifests ...string) string {
 	t.Helper()
 	scheme := runtime.NewScheme()
-	if err := networkingv1.AddToScheme(scheme); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme)); err != nil {
 		t.Fatal(err)
 	}
 	AddToScheme(scheme)
@@ -124,5 +125,17 @@ func TestOtherProjectsKinds(t *testing.T) {
 		if got := problemOf(t, c[0]); !strings.Contains(got, c[1]) || c[1] == "" && got != "" {
 			t.Errorf("%s\ngot %q, want %q", c[0], got, c[1])
 		}
+	}
+}
+
+func TestAmbientClientsCountUnlessTheNamespaceHasNone(t *testing.T) {
+	namespace := func(name, mode string) string {
+		return manifest("v1", "Namespace", "name: "+name+", labels: {"+Dataplane+": "+mode+"}", "")
+	}
+	if got := problemOf(t, namespace("next-door", "ambient")); !strings.Contains(got, "ambient mode") || strings.Contains(got, "next-door") {
+		t.Errorf("beside an ambient namespace: %q", got)
+	}
+	if got := problemOf(t, namespace("next-door", "ambient"), namespace("shop", "none")); got != "" {
+		t.Errorf("with the label: %q", got)
 	}
 }

@@ -25,6 +25,8 @@ const (
 	// PodsSettle is how long the pods must have served before the activator goes. After a sleep is called off, a
 	// pod's failed probe may still be on its way to the slice.
 	PodsSettle = 3 * time.Second
+	// LastArrivals is how long connections still come to an activator that has been withdrawn. Only then does it matter that it has none.
+	LastArrivals = 2 * time.Second
 	// PortLinger is how long a withdrawn port still leads to its Service, and is given to no other. It covers proxies
 	// and load balancers that lag.
 	PortLinger = 15 * time.Minute
@@ -32,6 +34,8 @@ const (
 	StallLimit = time.Minute
 	// LoadBalancedStallLimit takes its place where a cloud's health checks have to follow too.
 	LoadBalancedStallLimit = 10 * time.Minute
+	// UnfitNetworkRest is the time between two tries where the network has shown that it would not lead clients to the activator.
+	UnfitNetworkRest = 4 * time.Hour
 )
 
 // A drained pod against a leader that has gone.

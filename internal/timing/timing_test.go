@@ -14,6 +14,8 @@ func TestEachOutlastsWhatItCovers(t *testing.T) {
 		"a drain survives three lost orders":                                                       {4 * DrainRepeat, DrainLimit},
 		"a sleep has time for both of its graces, and for a drain that lapses":                     {2*RoutingGrace + DrainLimit, StallLimit},
 		"a load balancer gets longer than a proxy":                                                 {StallLimit, LoadBalancedStallLimit},
+		"a withdrawn port works for its last arrivals":                                             {LastArrivals, PortLinger},
+		"a network that refuses clients is tried far less often than one that lags":                {10 * LoadBalancedStallLimit, UnfitNetworkRest},
 		"a port is not given out again while a load balancer may still use it":                     {LoadBalancedStallLimit, PortLinger},
 		"a controller that is only busy keeps the connections that wait for it":                    {5 * Heartbeat, PorterPatience},
 		"a leader has stopped acting before the next can begin":                                    {RenewDeadline + LeaseRetry, LeaseDuration},

@@ -250,11 +250,13 @@ func (w *Workload) PodSlices() []discoveryv1.EndpointSlice {
 	return w.env.Slices(w.Service.Name, "endpointslice-controller.k8s.io")
 }
 
-// WaitWithdrawn waits until the activator has left the workload's Service.
+// WaitWithdrawn waits until the workload's Service sends the activator no new connections.
 func (w *Workload) WaitWithdrawn() {
 	w.env.T.Helper()
 	w.env.Eventually("the activator to leave Service "+w.Service.Name, func() error {
-		published := slices.ContainsFunc(w.ActivatorSlices(), func(s discoveryv1.EndpointSlice) bool { return len(s.Endpoints) > 0 })
+		published := slices.ContainsFunc(w.ActivatorSlices(), func(s discoveryv1.EndpointSlice) bool {
+			return slices.ContainsFunc(s.Endpoints, func(e discoveryv1.Endpoint) bool { return *e.Conditions.Ready })
+		})
 		return Expect(!published, "it is still published")
 	})
 }

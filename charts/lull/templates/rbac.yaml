@@ -69,6 +69,8 @@ rules:
   - {apiGroups: [route.openshift.io], resources: [routes], verbs: [list, watch]}
   - {apiGroups: [networking.istio.io], resources: [destinationrules], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, update, patch, delete]}
+  # OpenShift asks for this of whoever lists a pod's address in a slice.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [lull.dev], resources: [sleepers], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -110,6 +112,7 @@ rules:
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [lull]

@@ -1,6 +1,7 @@
 {{- $webhook := .Values.webhook }}
 {{- $metrics := ternary (add $webhook.port 1) 8080 $webhook.hostNetwork }}
-{{- $health := add $metrics 1 }}
+{{- /* The canary needs a number that is not the controller's. */}}
+{{- $health := ternary (add $metrics 1) (ternary 8083 8082 (eq (int $webhook.port) 8082)) $webhook.hostNetwork }}
 {{- $sidecar := merge (dict "image" (include "lull.sidecarImage" .) "pullPolicy" .Values.image.pullPolicy) .Values.sidecar }}
 apiVersion: apps/v1
 kind: Deployment

@@ -8,16 +8,22 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"lull.dev/lull/controller/internal/knock"
 )
 
 // Prober tries the ways to the activator.
 type Prober interface {
-	// Answers reports whether a controller's pod says that it is ready.
-	Answers(ctx context.Context, pod *corev1.Pod) bool
+	// Answers reports whether a controller's pod does, and whether it says that it is ready.
+	Answers(ctx context.Context, pod *corev1.Pod) (alive, ready bool)
+	// Serves reports whether it may have connections of the Service.
+	Serves(ctx context.Context, pod *corev1.Pod, service types.NamespacedName) bool
 	// Closed signals that a pod that has answered may have stopped.
 	Closed() <-chan struct{}
-	// Listens reports whether the address takes a connection.
-	Listens(ctx context.Context, address netip.AddrPort) bool
+	Knock(ctx context.Context, address netip.AddrPort) knock.Answer
+	// KnockFrom has a controller's pod knock at each address. It gives nothing if that does not say.
+	KnockFrom(ctx context.Context, pod *corev1.Pod, addresses []netip.AddrPort) []knock.Answer
 	// ReachesActivator makes one connection that is harmless wherever it arrives, and reports whether that was an activator.
 	ReachesActivator(ctx context.Context, address string) bool
 }
@@ -30,6 +36,8 @@ type Ports interface {
 	// Open calls serve for each connection. For a port that is open, it only changes the label.
 	Open(port uint16, label []byte, serve func(Conn)) error
 	Close(port uint16)
+	// Arrives reports whether one of so many knocks at an address arrives at the port.
+	Arrives(ctx context.Context, port uint16, address netip.AddrPort, knocks int) bool
 }
 
 // Head is what the activator needs of an HTTP/1 request.

@@ -54,6 +54,8 @@ const (
 	ActivatorIn Goal = iota + 1
 	// PodsOut is met once it no longer leads to the pods.
 	PodsOut
+	// Accepting is met while it refuses nobody.
+	Accepting
 	// Described is a goal that only the Wait's Detail gives.
 	Described
 )
@@ -76,11 +78,19 @@ func For(text string) Wait {
 // Pending reports whether anything is awaited.
 func (w Wait) Pending() bool { return w.Goal != 0 }
 
+// Unfit reports whether waiting in vain for this shows a network that Lull does not work on, and not one that lags.
+func (w Wait) Unfit() bool { return w.Reader == Proxy && w.Goal != PodsOut }
+
 // String completes "It waited for".
 func (w Wait) String() string {
 	switch {
 	case !w.Pending(), w.Goal == Described:
 		return w.Detail
+	case w.Goal == Accepting:
+		return fmt.Sprintf("Service %s (%s) to lead to the activator, but it refused connections once the pods had left. The pods are back", w.Service, w.Detail)
+	case w.Reader == Proxy && w.Goal == ActivatorIn:
+		return fmt.Sprintf("Service %s (%s) to lead to the activator as well as to the pods. OVN-Kubernetes before 1.4 never does. "+
+			"For a proxy that always picks the same backend, turn routingProof off in Lull's chart", w.Service, w.Detail)
 	case w.Reader == Proxy:
 		return fmt.Sprintf("connections from the controller to Service %s (%s) to arrive at the activator; check the cluster's Service proxy, "+
 			"and that no NetworkPolicy stops the controller's pods from reaching each other", w.Service, w.Detail)
@@ -116,7 +126,9 @@ type Progress struct {
 	// Publishing is for the activator to be in every route, Withdrawing for the pods to have left them, and Confirming
 	// for the proxy to have followed.
 	Publishing, Withdrawing, Confirming Wait
-	LoadBalanced                        bool
+	// Blocked rules out the first step, Trying is for the activator to be reached while the pods are still in, and Refusing ends a drain.
+	Blocked, Trying, Refusing Wait
+	LoadBalanced              bool
 }
 
 // ProgressOf gives the first wait of each kind.

@@ -82,6 +82,12 @@ func (d *Drowsy) Enter(step Step, now time.Time) {
 // AwaitsNodes reports whether the step is a wait for the nodes to follow a change, which was seen at StepSince.
 func (d *Drowsy) AwaitsNodes() bool { return d.Step == AwaitingProxies || d.Step == AwaitingWithdrawal }
 
+// AwaitsTrial reports whether the activator has been in for half the grace. Half will do: a proxy hears of it before it hears that the
+// pods have left.
+func (d *Drowsy) AwaitsTrial(grace time.Duration, now time.Time) bool {
+	return d.Step == AwaitingProxies && now.Sub(d.StepSince) >= grace/2
+}
+
 // AwaitsProof reports whether the pods have been out for the grace, so that it is worth dialling to see the proxy follow.
 func (d *Drowsy) AwaitsProof(grace time.Duration, now time.Time) bool {
 	return d.Step == AwaitingWithdrawal && now.Sub(d.StepSince) >= grace

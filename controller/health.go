@@ -1,0 +1,41 @@
+package controller
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/peers"
+)
+
+// probed is a manager whose health port can also take the leader's questions. The library's own serves nothing else, and a
+// further port would be one more that every NetworkPolicy must open.
+type probed struct {
+	manager.Manager
+	ready healthz.Handler
+}
+
+func (p *probed) AddReadyzCheck(name string, check healthz.Checker) error {
+	if p.ready.Checks == nil {
+		p.ready.Checks = map[string]healthz.Checker{}
+	}
+	p.ready.Checks[name] = check
+	return nil
+}
+
+// serveHealth adds the server, which starts before the caches are full.
+func (p *probed) serveHealth(questions http.Handler) error {
+	mux := http.NewServeMux()
+	mux.Handle(peers.Path, questions)
+	for path, checks := range map[string]*healthz.Handler{"/healthz": {}, "/readyz": &p.ready} {
+		mux.Handle(path, http.StripPrefix(path, checks))
+		mux.Handle(path+"/", http.StripPrefix(path, checks))
+	}
+	return p.Add(&manager.Server{Name: "health", Server: &http.Server{
+		Addr: ":" + strconv.Itoa(endpoints.HealthPort), Handler: mux, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second,
+	}})
+}
