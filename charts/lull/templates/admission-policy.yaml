@@ -59,7 +59,7 @@ spec:
     - name: statsService
       expression: >-
         variables.resource == 'services' && request.namespace == '{{ .Release.Namespace }}' &&
-        !(request.name in ['lull-controller', 'lull-webhook'])
+        !(request.name in ['lull-controller', 'lull-webhook', 'lull-canary'])
     - name: enabled
       expression: dyn(namespaceObject).metadata.?labels[?'lull.dev/enabled'].orValue('').lowerAscii() in {{ include "lull.enabledValues" . }}
     # A StatefulSet does not remove pods that Lull has made unready.
