@@ -66,7 +66,7 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 	if err := errors.Join(cluster.Index(ctx, objects), cluster.IndexAPICallers(ctx, objects)); err != nil {
 		return nil, err
 	}
-	finder, err := readers.New(ctx, objects, objects)
+	finder, err := readers.New(ctx, objects, objects, in.namespace)
 	if err != nil {
 		return nil, err
 	}

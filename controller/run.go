@@ -115,7 +115,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	if err != nil {
 		return nil, err
 	}
-	finder, followReaders, err := readers.Watching(ctx, r.mgr.GetCache())
+	finder, followReaders, err := readers.Watching(ctx, r.mgr.GetCache(), r.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -283,6 +283,7 @@ func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []
 		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: ptr.To(corev1.ProtocolTCP), Port: &number, AppProtocol: port.AppProtocol})
 	}
 	complete = true
+	var written []*discoveryv1.EndpointSlice
 	for _, family := range families(service) {
 		want, have := newSlice(service, family, workloads, ports), &discoveryv1.EndpointSlice{}
 		if i := slices.IndexFunc(own, func(s *discoveryv1.EndpointSlice) bool { return s.Name == want.Name }); i >= 0 {
@@ -304,8 +305,9 @@ func (p *Publisher) publish(ctx context.Context, service *corev1.Service, own []
 		if err := p.write(ctx, have, want); err != nil {
 			return false, err
 		}
+		written = append(written, want)
 	}
-	return complete, p.delete(ctx, own)
+	return complete, p.replace(ctx, own, written)
 }
 
 func (p *Publisher) write(ctx context.Context, have, want *discoveryv1.EndpointSlice) error {

@@ -1,10 +1,14 @@
 package endpoints
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
 )
@@ -28,4 +32,19 @@ func standInNeeded(slice *discoveryv1.EndpointSlice, own []*discoveryv1.Endpoint
 	return !slices.ContainsFunc(own, func(s *discoveryv1.EndpointSlice) bool {
 		return NamesPorts(s) && s.AddressType == slice.AddressType && len(s.Endpoints) > 0 && (string(s.UID) != original || overdue)
 	})
+}
+
+// replace deletes the spare slices, and then changes their successors for the sake of it. Linkerd forgets each address of a deleted
+// slice, though another lists it too, until that other changes.
+func (p *Publisher) replace(ctx context.Context, spare, successors []*discoveryv1.EndpointSlice) error {
+	if err := p.delete(ctx, spare); err != nil || len(spare) == 0 {
+		return err
+	}
+	touch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, api.Prefix+"replaces", spare[0].UID))
+	for _, slice := range successors {
+		if err := p.outcome(client.IgnoreNotFound(p.Client.Patch(ctx, slice, touch)), "patch", slice); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,12 +1,15 @@
 package endpoints
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"lull.dev/lull/api"
 )
@@ -35,5 +38,32 @@ func TestStandInStaysUntilASuccessorLeadsSomewhere(t *testing.T) {
 		if got := standInNeeded(standIn, own, made.Add(c.after)); got != c.needed || standInNeeded(c.other, own, made) {
 			t.Errorf("%s: needed is %t", name, got)
 		}
+	}
+}
+
+func TestSuccessorChangesAfterItsStandInHasGone(t *testing.T) {
+	named := func(name string) *discoveryv1.EndpointSlice {
+		return &discoveryv1.EndpointSlice{AddressType: "IPv4", ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID(name)}}
+	}
+	server := fake.NewClientBuilder().WithObjects(named("stand-in"), named("successor")).Build()
+	changes, err := server.Watch(t.Context(), &discoveryv1.EndpointSliceList{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &Publisher{Client: server}
+	for _, spare := range [][]*discoveryv1.EndpointSlice{nil, {named("stand-in")}} {
+		if err := p.replace(t.Context(), spare, []*discoveryv1.EndpointSlice{named("successor")}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	changes.Stop()
+	var seen []watch.EventType
+	for change := range changes.ResultChan() {
+		if change.Type != watch.Added {
+			seen = append(seen, change.Type)
+		}
+	}
+	if !slices.Equal(seen, []watch.EventType{watch.Deleted, watch.Modified}) {
+		t.Errorf("a reader saw %v", seen)
 	}
 }

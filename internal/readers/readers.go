@@ -35,7 +35,7 @@ type kind struct {
 	// problem says why the reader would not reach the activator through the Service, with the fix.
 	problem func(context.Context, client.Reader, client.Object, *corev1.Service) (string, error)
 	// anyService, if there is one, gives the problems that need no object, only that the kind is installed.
-	anyService func(context.Context, client.Reader, *corev1.Service) []string
+	anyService func(*Finder, context.Context, *corev1.Service) []string
 }
 
 func kinds() [4]kind {
@@ -45,13 +45,15 @@ func kinds() [4]kind {
 // Finder looks for readers. Its zero value, and a nil one, find none.
 type Finder struct {
 	objects client.Reader
+	// home is Lull's namespace.
+	home string
 	// known says, for each of kinds, that its objects can be listed by Service.
 	known [4]atomic.Bool
 }
 
 // New returns a Finder for a reader that takes an index at once, and gives a NoMatch error for a kind that is not installed.
-func New(ctx context.Context, objects client.Reader, indexer client.FieldIndexer) (*Finder, error) {
-	f := &Finder{objects: objects}
+func New(ctx context.Context, objects client.Reader, indexer client.FieldIndexer, home string) (*Finder, error) {
+	f := &Finder{objects: objects, home: home}
 	for i, k := range kinds() {
 		if err := indexer.IndexField(ctx, k.object, byService, k.services); err != nil {
 			return nil, fmt.Errorf("index %T by Service: %w", k.object, err)
@@ -63,8 +65,8 @@ func New(ctx context.Context, objects client.Reader, indexer client.FieldIndexer
 
 // Watching returns a Finder for a cache that has yet to start. Others' kinds count once follow has found them installed, and has
 // read them: a kind that cannot be read must not hold up decisions.
-func Watching(ctx context.Context, objects cache.Cache) (f *Finder, follow func(context.Context) error, err error) {
-	f = &Finder{objects: objects}
+func Watching(ctx context.Context, objects cache.Cache, home string) (f *Finder, follow func(context.Context) error, err error) {
+	f = &Finder{objects: objects, home: home}
 	all := kinds()
 	watch := func(ctx context.Context, i int) error {
 		err := objects.IndexField(ctx, all[i].object, byService, all[i].services)
@@ -129,7 +131,7 @@ func (f *Finder) Problem(ctx context.Context, service *corev1.Service) (string, 
 			return "", fmt.Errorf("look for what reads Service %s: %w", service.Name, err)
 		}
 		if err == nil && k.anyService != nil {
-			problems = append(problems, k.anyService(ctx, f.objects, service)...)
+			problems = append(problems, k.anyService(f, ctx, service)...)
 		}
 	}
 	if len(problems) == 0 {

@@ -44,7 +44,7 @@ func problemOf(t *testing.T, manifests ...string) string {
 		}
 		builder.WithRuntimeObjects(object)
 	}
-	f, err := New(t.Context(), nil, indexer{builder})
+	f, err := New(t.Context(), nil, indexer{builder}, "lull-system")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -137,5 +137,20 @@ func TestAmbientClientsCountUnlessTheNamespaceHasNone(t *testing.T) {
 	}
 	if got := problemOf(t, namespace("next-door", "ambient"), namespace("shop", "none")); got != "" {
 		t.Errorf("with the label: %q", got)
+	}
+}
+
+func TestIstioMustSeeLullsNamespace(t *testing.T) {
+	certificate := func(namespace string) string {
+		return manifest("v1", "ConfigMap", "name: "+rootCertificate+", namespace: "+namespace, "")
+	}
+	for _, label := range []string{"istio-injection: enabled", "istio.io/rev: stable"} {
+		meshed := manifest("v1", "Namespace", "name: next-door, labels: {"+label+"}", "")
+		if got := problemOf(t, meshed, certificate("next-door")); !strings.Contains(got, "discoverySelectors") {
+			t.Errorf("%s, with Lull's namespace unseen: %q", label, got)
+		}
+		if got := problemOf(t, meshed, certificate("lull-system")); got != "" {
+			t.Errorf("%s, with it seen: %q", label, got)
+		}
 	}
 }

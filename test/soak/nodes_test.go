@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,13 +27,7 @@ var nodeFaults = []fault{
 		time.Sleep(time.Minute)
 		thaw()
 	}},
-	{"Each node drained of Lull's pods", func(e *harness.Env, _ *clients) {
-		for _, node := range e.Nodes() {
-			e.Run("kubectl", "drain", node.Name(), "--pod-selector=app.kubernetes.io/name=lull", "--delete-emptydir-data", "--timeout=3m")
-			e.WaitLull()
-			e.Run("kubectl", "uncordon", node.Name())
-		}
-	}},
+	{"Each node drained", drainEachNode},
 	{"A node cut off for 70 s", func(e *harness.Env, c *clients) {
 		leader := harness.NodeOf(e.Leader())
 		others := slices.DeleteFunc(slices.Clone(harness.AllNodes[1:]), func(n harness.Node) bool { return n == leader })
@@ -56,6 +52,22 @@ var nodeFaults = []fault{
 		})
 	}},
 	{"Controller rolled among many sleepers", rollAmongSleepers},
+}
+
+// drainEachNode spares the sleepers' pods. Each is its workload's only one, and drops its requests when it is evicted, Lull or no Lull.
+func drainEachNode(e *harness.Env, c *clients) {
+	for _, w := range c.steady {
+		e.Kubectl("create", "poddisruptionbudget", w.Name, "--selector=app="+w.Name, "--min-available=1")
+	}
+	var spared []string
+	for _, w := range c.bursty {
+		spared = append(spared, "app!="+w.Name)
+	}
+	for _, node := range e.Nodes() {
+		e.Run("kubectl", "drain", node.Name(), "--pod-selector="+strings.Join(spared, ","), "--delete-emptydir-data", "--timeout=3m")
+		e.WaitLull()
+		e.Run("kubectl", "uncordon", node.Name())
+	}
 }
 
 // activatorRemoval is the time for the other replica to notice a silent one, and for the proxies to follow.
@@ -99,16 +111,26 @@ func rollAmongSleepers(e *harness.Env, c *clients) {
 	for i := range all {
 		all[i] = crowd.Deploy(fmt.Sprint("sleeper-", i), harness.Asleep)
 	}
+	e.T.Log("the sleepers are made")
 	e.Within(5*time.Minute, "every sleeper to be published", func() error {
 		var list discoveryv1.EndpointSliceList
 		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(crowd.Namespace), client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
 		published := slices.DeleteFunc(list.Items, func(s discoveryv1.EndpointSlice) bool { return len(s.Endpoints) < 2 })
 		return harness.Expect(len(published) == len(all), "%d are", len(published))
 	})
+	began := time.Now()
+	e.T.Log("the sleepers are published")
 	e.RollController()
-	for _, w := range all {
-		c.check(w)
+	e.T.Logf("the roll took %.0f s", time.Since(began).Seconds())
+	var checks sync.WaitGroup
+	for some := range slices.Chunk(all, 50) {
+		checks.Go(func() {
+			for _, w := range some {
+				c.check(w)
+			}
+		})
 	}
+	checks.Wait()
 	for _, w := range all[:min(len(all), 5)] {
 		c.send(w, "/")
 	}
