@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -29,7 +30,9 @@ func NewClient(config *rest.Config) (client.WithWatch, error) {
 // Watch calls Recheck whenever one object changes, until ctx ends. It names the object, so RBAC can too.
 func (k *Keeper) Watch(ctx context.Context, kind client.ObjectList, key client.ObjectKey) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		watch, err := k.config.Client.Watch(ctx, kind, client.InNamespace(key.Namespace), client.MatchingFields{"metadata.name": key.Name})
+		// Any version will do. A watch from the latest fails on an older etcd, for as long as no object of the kind changes.
+		options := &client.ListOptions{Namespace: key.Namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+		watch, err := k.config.Client.Watch(ctx, kind, options, client.MatchingFields{"metadata.name": key.Name})
 		if err != nil {
 			k.config.Log.Debug("Cannot watch", zap.Stringer("object", key), zap.Error(err))
 			return

@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -90,14 +91,18 @@ func killLeaderAt[T client.Object](list client.ObjectList, marks func(old, chang
 	return func(e *harness.Env, c *clients) {
 		leader := e.Leader()
 		pid := e.PID(leader, "")
-		changes, err := e.Client.Watch(e.Ctx, list, client.InNamespace(e.Namespace))
+		// With no version, the API server gives up after 3 s unless an object of the kind changes, since the lab's etcd reports no progress.
+		changes, err := e.Client.Watch(e.Ctx, list, &client.ListOptions{Namespace: e.Namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 		e.Must(err)
 		defer changes.Stop()
 		defer time.AfterFunc(harness.Patience, changes.Stop).Stop()
 		known, listed := map[string]T{}, time.Now().Add(time.Second)
 		for change := range changes.ResultChan() {
 			object, ok := change.Object.(T)
-			if !ok || change.Type == watch.Deleted {
+			if !ok {
+				e.T.Fatalf("the watch failed: %v", change.Object)
+			}
+			if change.Type == watch.Deleted {
 				continue
 			}
 			old, seen := known[object.GetName()]
