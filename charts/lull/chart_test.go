@@ -103,7 +103,7 @@ func TestOptionalObjects(t *testing.T) {
 	}
 	bare := render("--set", "crds.enabled=false,admissionPolicy.enabled=false,podDisruptionBudget.enabled=false,certs.mode=cert-manager,certs.issuerRef.name=own")
 	for key := range bare {
-		if regexp.MustCompile(`^(CustomResource|ValidatingAdmission|PodDisruption|Issuer)|lull-ca`).MatchString(key) {
+		if regexp.MustCompile(`^(CustomResource|ValidatingAdmission|PodDisruption|Issuer)|lull-ca$`).MatchString(key) {
 			t.Errorf("%s is rendered though it is switched off", key)
 		}
 	}

@@ -116,10 +116,13 @@ func (d *decider) whyAwake(seen evidence) (Verdict, time.Duration) {
 	active := verdict(api.ReasonActive, "It sleeps after %s without traffic.", brief(d.Settings.IdleAfter))
 	drowsy, isDrowsy := d.Phase.(unit.Drowsy)
 	due := d.quietSince().Add(d.Settings.IdleAfter)
+	unused := d.now.Sub(d.Clock.LastActive()) >= d.Settings.IdleAfter
 	switch {
 	case seen.doubt.Found() && seen.doubt.Reason != api.ReasonStarting:
 		return seen.doubt, recheck
-	case seen.doubt.Found() && d.now.Sub(d.Clock.LastActive()) >= d.Settings.IdleAfter:
+	case unused && d.now.Before(d.Stall.Until) && !isDrowsy && !requested: // this says more than that its drained pods are starting
+		return d.stalled(), recheck
+	case unused && seen.doubt.Found():
 		return seen.doubt, time.Second
 	case seen.doubt.Found(), d.Fence.Value != "", d.Held > 0, d.now.Sub(d.FirstSeen) < wake.FenceHolds:
 		return active, time.Second
@@ -130,8 +133,6 @@ func (d *decider) whyAwake(seen evidence) (Verdict, time.Duration) {
 	case seen.until.Before(due): // only the time that every pod has reported on counts as quiet
 		// Nothing is decided before then, so an earlier look only keeps the status fresh.
 		return active, min(activityLag, max(due.Sub(d.now), d.Metering.Interval/4))
-	case d.now.Before(d.Stall.Until):
-		return d.stalled(), recheck
 	}
 	return Verdict{}, recheck
 }
