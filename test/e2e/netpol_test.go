@@ -55,6 +55,6 @@ func TestActivatorKeepsToNetworkPolicies(t *testing.T) {
 	})
 	web.Set("awake-until", "")
 	web.WaitEvent(api.ReasonNetworkPolicy, "serve "+fromB.Pods()[0].Status.PodIP, "would refuse")
-	e.Kubectl("delete", "networkpolicy", "only-a", "lull-ingress")
+	e.Kubectl("delete", "networkpolicy", "--all")
 	web.WaitAsleep()
 }

@@ -57,10 +57,9 @@ func TestOpenShiftIdling(t *testing.T) {
 			wantCleared(e, web)
 		},
 		"connection": func(e *harness.Env) {
-			web := e.Deploy("connection", harness.Probes(1))
+			web := e.Deploy("connection", harness.Probes(1), harness.Replicas(0)) // a pod that is stopping could still answer
 			ocIdle(e, web, "["+target("connection", 1)+"]")
-			web.WaitReady(0)
-			waitActivators(e, harness.Patience, web)
+			e.WaitListening(web.Addr("http"))
 			web.Get("/")
 			wantCleared(e, web)
 		},
