@@ -44,13 +44,15 @@ type ExternalWorkload struct {
 // ExternalWorkloadSpec says where a machine is, and how to tell that it works.
 // With neither a ping nor a heartbeat it is always ready, like a pod with no probe.
 type ExternalWorkloadSpec struct {
+	// Kubernetes 1.30 takes no rule with isIP. The controller refuses the odd IPv6 text that this pattern lets through.
+
 	// Addresses are the machine's IP addresses: one, or one of each family.
 	//
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=2
 	// +kubebuilder:validation:items:MaxLength=45
-	// +kubebuilder:validation:XValidation:rule="self.all(a, isIP(a))",message="each must be an IPv4 or IPv6 address, with no port or prefix length"
-	// +kubebuilder:validation:XValidation:rule="size(self) < 2 || !self.all(a, isIP(a)) || ip(self[0]).family() != ip(self[1]).family()",message="give at most one address of each family; another machine needs an ExternalWorkload of its own"
+	// +kubebuilder:validation:XValidation:rule="self.all(a, a.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])$|^(?i)[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,8}([.][0-9]+){0,3}$'))",message="each must be an IPv4 or IPv6 address, with no port or prefix length"
+	// +kubebuilder:validation:XValidation:rule="size(self) < 2 || self[0].contains(':') != self[1].contains(':')",message="give at most one address of each family; another machine needs an ExternalWorkload of its own"
 	// +listType=atomic
 	Addresses []string `json:"addresses"`
 	// Ports give numbers to the names that a Service's targetPort or a ping may use.

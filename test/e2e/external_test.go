@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
@@ -112,6 +113,19 @@ func TestExternalWorkloads(t *testing.T) {
 			e.Eventually("the machine to leave its Service", func() error {
 				return harness.Expect(connectTimes(e.Workload("", "billing").Addr("http"), 1) != nil, "it still answers")
 			})
+		},
+		"malformed-addresses": func(e *harness.Env) {
+			for addresses, want := range map[string]string{
+				"192.168.7.2 FD00:7::2": "", "64:ff9b::192.0.2.1": "", "192.168.7.2 192.168.7.3": "one address of each family",
+				"192.168.7.256": "each must be", "192.168.07.2": "each must be", "192.168.7.2:80": "each must be",
+				"fd00:7::/64": "each must be", "vm.example": "each must be",
+			} {
+				machine := externalWorkload("machine", strings.Fields(addresses)...)
+				machine.Namespace = e.Namespace
+				if err := e.Client.Create(e.Ctx, machine, client.DryRunAll); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+					e.T.Errorf("%s: got %v, want %q", addresses, err, want)
+				}
+			}
 		},
 		"refused-addresses": func(e *harness.Env) {
 			e.Create(harness.Service("refused", "refused", "http"))

@@ -79,11 +79,10 @@ spec:
                 x-kubernetes-validations:
                 - message: each must be an IPv4 or IPv6 address, with no port or prefix
                     length
-                  rule: self.all(a, isIP(a))
+                  rule: self.all(a, a.matches('^((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])$|^(?i)[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,8}([.][0-9]+){0,3}$'))
                 - message: give at most one address of each family; another machine
                     needs an ExternalWorkload of its own
-                  rule: size(self) < 2 || !self.all(a, isIP(a)) || ip(self[0]).family()
-                    != ip(self[1]).family()
+                  rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
               heartbeat:
                 description: Heartbeat makes the machine ready only while lull-agent
                   reports from it.
