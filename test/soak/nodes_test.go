@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -111,7 +112,16 @@ func rollAmongSleepers(e *harness.Env, c *clients) {
 	for i := range all {
 		all[i] = crowd.Deploy(fmt.Sprint("sleeper-", i), harness.Asleep)
 	}
-	e.T.Log("the sleepers are made")
+	// Kubernetes gets through about three a second, and the roll would wait in the same queue.
+	e.Within(15*time.Minute, "Kubernetes to settle every Deployment", func() error {
+		time.Sleep(5 * time.Second) // the list is dear
+		var list appsv1.DeploymentList
+		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(crowd.Namespace)))
+		left := slices.DeleteFunc(list.Items, func(d appsv1.Deployment) bool {
+			return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Reason == "NewReplicaSetAvailable" })
+		})
+		return harness.Expect(len(left) == 0, "%d are left", len(left))
+	})
 	e.Within(5*time.Minute, "every sleeper to be published", func() error {
 		var list discoveryv1.EndpointSliceList
 		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(crowd.Namespace), client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
@@ -119,7 +129,6 @@ func rollAmongSleepers(e *harness.Env, c *clients) {
 		return harness.Expect(len(published) == len(all), "%d are", len(published))
 	})
 	began := time.Now()
-	e.T.Log("the sleepers are published")
 	e.RollController()
 	e.T.Logf("the roll took %.0f s", time.Since(began).Seconds())
 	var checks sync.WaitGroup
