@@ -21,7 +21,7 @@ var (
 
 // TestCycles aims its requests at the edges: the end of a drain, the moment of the scale-down, and the activator's withdrawal.
 func TestCycles(t *testing.T) {
-	e := harness.Exclusive(t, harness.NamespaceSetting("idle-after", "2s"))
+	e := harness.Exclusive(t)
 	c := newClients(e)
 	c.countSleeps()
 	sleeps := func() int {
