@@ -33,6 +33,8 @@ func newProber() *tcpProber {
 	closed := make(chan struct{}, 1)
 	return &tcpProber{closed: closed, client: &http.Client{Timeout: replicaTimeout, Transport: &http.Transport{
 		MaxIdleConnsPerHost: 4 * workers,
+		// The checks keep one connection in use. Those that a burst of questions opened are let go.
+		IdleConnTimeout: 4 * replicaCheckPeriod,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, address)
 			return watchedConn{conn, closed}, err
