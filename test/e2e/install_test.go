@@ -33,7 +33,7 @@ func TestUninstallThenInstallFromThePackage(t *testing.T) {
 	asleep := e.Deploy("asleep", harness.Replicas(2), harness.NoWait)
 	// With two pods it has a stats Service as well as a Lease.
 	awake := e.Deploy("awake", harness.Replicas(2), harness.Setting("idle-after", "1h"))
-	release := buildRelease(e, packCheckout(e), "1.2.3")
+	release := e.BuildRelease(packCheckout(e), "1.2.3")
 	asleep.WaitAsleep()
 
 	load := e.StartLoad(harness.LoadSpec{URL: awake.URL("/"), Every: harness.IdleAfter / 50})
@@ -46,7 +46,7 @@ func TestUninstallThenInstallFromThePackage(t *testing.T) {
 	awake.WaitReady(2)
 	load.StopClean()
 
-	installRelease(e, release, "1.2.3")
+	e.InstallRelease(release, "1.2.3")
 	// The sidecars of the earlier install learn the new address and CA.
 	awake.Set("idle-after", "")
 	fresh := e.Deploy("fresh")

@@ -5,7 +5,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -17,18 +16,11 @@ func TestUpgradeFromAnEarlierRelease(t *testing.T) {
 	if commit == "" {
 		t.Skip("in another group: it runs with FROM=commit")
 	}
-	const version = "0.0.1"
 	e := harness.Serial(t)
-	e.RestoreLullAfterwards()
-	source := filepath.Join(t.TempDir(), "source.tar")
-	e.Run("git", "archive", "--output", source, "--end-of-options", commit)
-	release := buildRelease(e, source, version)
-	e.Run("helm", "uninstall", "lull", "--namespace", harness.LullNamespace, "--wait")
-	installRelease(e, release, version, "--values", harness.Path("test", "e2e", "values.yaml"))
-	e.WaitLull()
+	e.InstallCommit(commit)
 
 	veteran := startVeteran(e)
-	requireSidecarOf(e, veteran.Workload, version)
+	requireSidecarOf(e, veteran.Workload, harness.EarlierVersion)
 	calls, rested, requireRested := startSleepers(e, harness.Replicas(2))
 
 	veteran.proveHeard()
@@ -45,30 +37,6 @@ func packCheckout(e *harness.Env) string {
 	source := filepath.Join(e.T.TempDir(), "source.tar")
 	e.Run("tar", "--create", "--file", source, "--exclude=./dist", "--exclude=./.git", ".")
 	return source
-}
-
-// buildRelease runs make dist in a copy of the source, and returns a folder that holds its output alone.
-func buildRelease(e *harness.Env, source, version string) string {
-	e.T.Helper()
-	dir := e.T.TempDir()
-	checkout, release := filepath.Join(dir, "checkout"), filepath.Join(dir, "release")
-	e.Must(os.Mkdir(checkout, 0o755))
-	e.Run("tar", "--extract", "--file", source, "--directory", checkout)
-	// Other platforms would need all dependencies compiled again.
-	e.Run("make", "--directory", checkout, "dist", "VERSION="+version, "ARCHES="+runtime.GOARCH, "SYSTEMS=linux")
-	e.Must(os.Rename(filepath.Join(checkout, "dist", "release"), release))
-	e.Must(os.RemoveAll(checkout))
-	return release
-}
-
-func installRelease(e *harness.Env, release, version string, helmFlags ...string) {
-	e.T.Helper()
-	e.Lab("load", filepath.Join(release, "lull-image-"+version+".tar"))
-	install := e.Command("helm", append([]string{"install", "lull", "lull-" + version + ".tgz", "--namespace", harness.LullNamespace, "--wait"}, helmFlags...)...)
-	install.Dir = release
-	if output, err := install.CombinedOutput(); err != nil {
-		e.T.Fatalf("helm install: %v\n%s", err, output)
-	}
 }
 
 func requireSidecarOf(e *harness.Env, w *harness.Workload, version string) {

@@ -1,0 +1,47 @@
+package harness
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+)
+
+// EarlierVersion is the version that InstallCommit gives its release.
+const EarlierVersion = "0.0.1"
+
+// InstallCommit puts the release of an earlier commit in the place of the work tree's, until the test ends or upgrades it.
+func (e *Env) InstallCommit(commit string) {
+	e.T.Helper()
+	e.RestoreLullAfterwards()
+	source := filepath.Join(e.T.TempDir(), "source.tar")
+	e.Run("git", "archive", "--output", source, "--end-of-options", commit)
+	release := e.BuildRelease(source, EarlierVersion)
+	e.Run("helm", "uninstall", "lull", "--namespace", LullNamespace, "--wait")
+	e.InstallRelease(release, EarlierVersion, "--values", Path("test", "e2e", "values.yaml"))
+	e.WaitLull()
+}
+
+// BuildRelease runs make dist in a copy of the source, and returns a folder that holds its output alone.
+func (e *Env) BuildRelease(source, version string) string {
+	e.T.Helper()
+	dir := e.T.TempDir()
+	checkout, release := filepath.Join(dir, "checkout"), filepath.Join(dir, "release")
+	e.Must(os.Mkdir(checkout, 0o755))
+	e.Run("tar", "--extract", "--file", source, "--directory", checkout)
+	// Other platforms would need all dependencies compiled again.
+	e.Run("make", "--directory", checkout, "dist", "VERSION="+version, "ARCHES="+runtime.GOARCH, "SYSTEMS=linux")
+	e.Must(os.Rename(filepath.Join(checkout, "dist", "release"), release))
+	e.Must(os.RemoveAll(checkout))
+	return release
+}
+
+// InstallRelease installs what BuildRelease made.
+func (e *Env) InstallRelease(release, version string, helmFlags ...string) {
+	e.T.Helper()
+	e.Lab("load", filepath.Join(release, "lull-image-"+version+".tar"))
+	install := e.Command("helm", append([]string{"install", "lull", "lull-" + version + ".tgz", "--namespace", LullNamespace, "--wait"}, helmFlags...)...)
+	install.Dir = release
+	if output, err := install.CombinedOutput(); err != nil {
+		e.T.Fatalf("helm install: %v\n%s", err, output)
+	}
+}
