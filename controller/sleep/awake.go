@@ -11,8 +11,14 @@ import (
 	"lull.dev/lull/controller/wake"
 )
 
-// manifestLag is how long after a workload its Service may be applied, with no complaint.
+// manifestLag is how long after a workload its Service may be applied, or reach the cache, with no complaint and no wake.
 const manifestLag = 2 * time.Second
+
+var noServiceYet = Verdict{api.ReasonStarting, "No Service leads to it yet."}
+
+func (d *decider) serviceMayFollow(why Verdict) bool {
+	return why.Reason == api.ReasonNoService && (d.was == "" || d.now.Sub(d.Since) < manifestLag)
+}
 
 const (
 	leftToStart = "It is left to finish starting"
@@ -38,8 +44,8 @@ func (d *decider) awake() Decision {
 	}
 	why, recheck := d.whyAwake(seen)
 	switch {
-	case why.Reason == api.ReasonNoService && (d.was == "" || d.now.Sub(d.Since) < manifestLag):
-		return d.stayUp(verdict(api.ReasonStarting, "No Service leads to it yet."), manifestLag)
+	case d.serviceMayFollow(why):
+		return d.stayUp(noServiceYet, manifestLag)
 	case !why.Found() && d.Settings.DryRun:
 		requests := requestsOf(d.Subject, d.Replicas)
 		why = verdict(api.ReasonWouldIdle, "It has been quiet for %s. Without dry-run it would go from %d replicas to 0, and free %s CPU and %s of memory.",

@@ -35,6 +35,10 @@ func (d *decider) atZero() Decision {
 	switch hold := d.hold(); {
 	case d.stopped():
 		return d.asleep(NoAction, nil)
+	case d.serviceMayFollow(hold): // as when a backup is restored
+		decision := d.asleep(NoAction, nil)
+		decision.Verdict, decision.Recheck = noServiceYet, manifestLag
+		return decision
 	case hold.Found():
 		return d.wake("it must be awake ("+string(hold.Reason)+"). "+hold.Message, hold.Reason == api.ReasonNeeded)
 	case d.Settings.DryRun:

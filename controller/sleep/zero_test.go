@@ -39,6 +39,19 @@ func TestStoppedGoesToZeroUnderTrafficAndWakesForNobody(t *testing.T) {
 	}
 }
 
+func TestARestoredSleeperWakesOnlyIfItsServiceDoesNotFollow(t *testing.T) {
+	for lag, wakes := range map[time.Duration]bool{manifestLag / 2: false, 2 * manifestLag: true} {
+		s := newScene(t)
+		s.workload.Replicas, s.subject.Pods, s.subject.Services = 0, nil, nil
+		annotate(s.workload, map[string]string{api.IdledAt: epoch.Format(time.RFC3339), api.PreviousScale: "1"})
+		s.run(lag)
+		s.subject.Services = []*corev1.Service{newService()}
+		if s.run(time.Second); s.workload.Replicas > 0 != wakes {
+			t.Errorf("with a Service that came %s late, it has %d replicas", lag, s.workload.Replicas)
+		}
+	}
+}
+
 func TestANewTemplateWakesItOnce(t *testing.T) {
 	for setting, wakes := range map[string]bool{"true": true, "false": false} {
 		s := newScene(t)
