@@ -35,7 +35,7 @@ func TestBesideAGreedyTenant(t *testing.T) {
 	e, _ := exclusive(t)
 	cloud := e.ServeCompute()
 	e.RollController()
-	web := e.Deploy("web")
+	web := e.Deploy("web", harness.Setting("idle-after", harness.IdleAfter.String()))
 	cycles := func() (sleep, wake time.Duration) {
 		var sleeps, wakes []time.Duration
 		web.WaitAsleep()
