@@ -107,8 +107,9 @@ func beGreedy(e *harness.Env) (stop func()) {
 	workloads = append(workloads, e.Deploy("root", harness.Asleep, stuck, harness.Setting("depends-on", names("list-", lists))))
 
 	wide := e.Deploy("wide", harness.Asleep, stuck)
-	createAll(e, append(crowd(e.Namespace), wideService(e, wide.Name)))
-	wide.WaitEvent(api.ReasonOverLimit)
+	e.Create(wideService(e, wide.Name))
+	wide.WaitEvent(api.ReasonWaking, string(api.ReasonOverLimit))
+	createAll(e, crowd(e.Namespace))
 	e.Within(10*time.Minute, "every ExternalWorkload to be judged", func() error {
 		var all v1alpha1.ExternalWorkloadList
 		e.Must(e.Client.List(e.Ctx, &all, client.InNamespace(e.Namespace)))
