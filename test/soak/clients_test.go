@@ -55,7 +55,7 @@ type failure struct {
 }
 
 func (f failure) String() string {
-	return fmt.Sprintf("%s from %s, %s: %v", f.workload, f.from.Name(), f.began.Format(time.StampMilli), f.err)
+	return fmt.Sprintf("%s from %s, at %s, after %s: %v", f.workload, f.from.Name(), f.began.Format(time.StampMilli), f.ended.Sub(f.began).Round(time.Millisecond), f.err)
 }
 
 // activated reports whether the request can have gone unanswered by way of an activator.
@@ -79,14 +79,7 @@ func startClients(e *harness.Env, n int) *clients {
 	c.cancel = cancel
 	for i := range max(1, n/3) {
 		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2)))
-		web, node := c.steady[i], harness.AllNodes[i%len(c.from)]
-		pool := e.From(node)
-		pool.DisableKeepAlives = i%2 == 0
-		c.running.Go(func() {
-			for pause(ctx, 50*time.Millisecond) {
-				c.account(web, node, post(web, &http.Client{Timeout: harness.Patience, Transport: pool}, "/"))
-			}
-		})
+		c.keepInUse(ctx, c.steady[i], i%2 == 1)
 	}
 	for i := range n {
 		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt")))
@@ -106,6 +99,20 @@ func startClients(e *harness.Env, n int) *clients {
 	c.checkSleeper(ctx)
 	c.countSleeps()
 	return c
+}
+
+// keepInUse sends 20 requests a second from all nodes, and waits for none, so that the loss of a node does not end the traffic.
+func (c *clients) keepInUse(ctx context.Context, web *harness.Workload, keepAlive bool) {
+	for node := range c.from {
+		pool := c.e.From(node)
+		pool.DisableKeepAlives = !keepAlive
+		client := &http.Client{Timeout: harness.Patience, Transport: pool}
+		c.running.Go(func() {
+			for pause(ctx, time.Duration(len(c.from))*50*time.Millisecond) {
+				c.running.Go(func() { c.account(web, node, post(web, client, "/")) })
+			}
+		})
+	}
 }
 
 // checkSleeper opens 50 connections a second to a workload that stays asleep, as health checks wake nothing. The

@@ -84,6 +84,7 @@ func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive
 	time.Sleep(time.Until(lost.Add(70 * time.Second)))
 	var there corev1.PodList
 	e.Must(e.Client.List(e.Ctx, &there, client.InNamespace(e.Namespace), client.MatchingFields{"spec.nodeName": node.Name()}))
+	mended := time.Now()
 	mend()
 	revive()
 	e.Run("kubectl", "wait", "node/"+node.Name(), "--for=condition=Ready", "--timeout=2m")
@@ -93,8 +94,9 @@ func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive
 	back := time.Now()
 	c.excuse(func(f failure) bool {
 		hasPod := slices.ContainsFunc(there.Items, func(pod corev1.Pod) bool { return pod.Labels["app"] == f.workload })
-		return f.ended.After(lost) && f.began.Before(back) &&
-			(f.from == node || hasPod || hadActivator && f.activated() && f.began.Before(lost.Add(activatorRemoval)))
+		// A SYN that is still being repeated when the node is back finds its process dead, and is refused.
+		toActivator := hadActivator && f.began.Before(lost.Add(activatorRemoval)) && (f.activated() || f.status == 0 && f.ended.After(mended))
+		return f.ended.After(lost) && f.began.Before(back) && (f.from == node || hasPod || toActivator)
 	})
 	// A pod that was admitted while the API server called the webhook on that node has no sidecar, as its Event says.
 	for _, w := range c.bursty {
