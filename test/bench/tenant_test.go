@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,27 +33,37 @@ import (
 const over = 10
 
 func TestBesideAGreedyTenant(t *testing.T) {
-	e, _ := exclusive(t)
+	e, plain := exclusive(t)
 	cloud := e.ServeCompute()
 	e.RollController()
-	web := e.Deploy("web", harness.Setting("idle-after", harness.IdleAfter.String()))
-	cycles := func() (sleep, wake time.Duration) {
-		var sleeps, wakes []time.Duration
-		web.WaitAsleep()
-		for range max(1, *runs/2) {
-			rest()
-			wakes = append(wakes, web.Get("/").Took)
-			answered := time.Now()
-			web.WaitReady(1)
+	neighbours := e.NewNamespace()
+	webs := []*harness.Workload{neighbours.Deploy("web-0", harness.Asleep), neighbours.Deploy("web-1", harness.Asleep), neighbours.Deploy("web-2", harness.Asleep)}
+	// The floor shows how much of a slower wake is Kubernetes's own, which shares these cores.
+	cycles := func(phase string) (sleep, wake, floor time.Duration) {
+		sleeps, answers := make([]time.Duration, *runs), make([]time.Duration, *runs)
+		var byHand wakes
+		var falling sync.WaitGroup
+		for run := range *runs {
+			wakeByHand(plain, plain.Deploy(fmt.Sprint(phase, "-", run), harness.Replicas(0), quickToGo), &byHand)
+			web := webs[run%len(webs)]
 			web.WaitAsleep()
-			sleeps = append(sleeps, time.Since(answered))
+			rest()
+			answers[run] = web.Get("/").Took
+			answered := time.Now()
+			falling.Go(func() {
+				web.WaitReady(1)
+				web.WaitAsleep()
+				sleeps[run] = time.Since(answered)
+			})
 		}
-		return median(sleeps), median(wakes)
+		falling.Wait()
+		t.Logf("%s, the wakes took %v, and the floors %v", phase, answers, byHand.listening)
+		return median(sleeps), median(answers), median(byHand.listening)
 	}
 
-	sleepAlone, wakeAlone := cycles()
+	sleepAlone, wakeAlone, floorAlone := cycles("alone")
 	stop := beGreedy(e.NewNamespace())
-	sleep, wake := cycles()
+	sleep, wake, floor := cycles("beside")
 	stop()
 	if groups := cloud.Groups(); len(groups) > 0 {
 		t.Errorf("a Service that is over the limit got %d NEGs", len(groups))
@@ -68,7 +79,8 @@ func TestBesideAGreedyTenant(t *testing.T) {
 	}
 	sleepRatio, wakeRatio := float64(sleep)/float64(sleepAlone), float64(wake)/float64(wakeAlone)
 	report(t, "Beside a namespace at ten times each limit: sleep, wake, the controller's memory",
-		fmt.Sprintf("%.2f×, %.2f×, %.1f MiB", sleepRatio, wakeRatio, mebibytes), "alone: "+seconds(sleepAlone)+", "+seconds(wakeAlone),
+		fmt.Sprintf("%.2f×, %.2f×, %.1f MiB", sleepRatio, wakeRatio, mebibytes),
+		fmt.Sprintf("alone: %s, %s. The floor: %.2f×", seconds(sleepAlone), seconds(wakeAlone), float64(floor)/float64(floorAlone)),
 		"1.2×, 150 MiB", max(sleepRatio, wakeRatio) <= 1.2 && mebibytes < 150)
 }
 

@@ -34,7 +34,6 @@ func TestWake(t *testing.T) {
 		{"2.5 s app", []harness.Option{harness.Args("-listen-delay=2.5s"), harness.Probes(0)}},
 	} {
 		var byHand, byLull wakes
-		quickToGo := func(s *harness.Spec) { s.Pod.Spec.TerminationGracePeriodSeconds = new(int64(1)) }
 		for run := range *runs {
 			name := fmt.Sprintf("web-%d-%d", i, run)
 			wakeByHand(plain, plain.Deploy(name, append(app.options, harness.Replicas(0), quickToGo)...), &byHand)
@@ -55,6 +54,8 @@ func TestWake(t *testing.T) {
 		"", "5 ms", quantile(delays, 95) <= 5*time.Millisecond)
 	e.Must(writeTimeline(harness.Path("dist", "wake-timeline.svg"), bars))
 }
+
+func quickToGo(s *harness.Spec) { s.Pod.Spec.TerminationGracePeriodSeconds = new(int64(1)) }
 
 // rest lets kube-proxy and the kubelet finish what came before. Its jitter keeps wakes out of step with their timers.
 func rest() {
