@@ -14,14 +14,14 @@ import (
 	"lull.dev/lull/internal/limits"
 )
 
-// recount is how long one count of a namespace's workloads stands.
+// recount is how long one count of a namespace's workloads stands. Past the limit it stands for longer, in step with its cost.
 const recount = time.Second
 
 // budget admits each namespace's oldest workloads, so that every leader finds the same, and a new one takes no machine out.
 type budget struct{ counts syncmap.Map[string, count] }
 
 type count struct {
-	at time.Time
+	until time.Time
 	// last is the newest that is admitted, or nil where all are.
 	last *v1alpha1.ExternalWorkload
 }
@@ -32,12 +32,12 @@ func byAge(a, b *v1alpha1.ExternalWorkload) int {
 
 func (b *budget) admits(ctx context.Context, cache client.Reader, workload *v1alpha1.ExternalWorkload, now time.Time) (bool, error) {
 	known, _ := b.counts.Load(workload.Namespace)
-	if now.Sub(known.at) >= recount {
+	if !now.Before(known.until) {
 		var list v1alpha1.ExternalWorkloadList
 		if err := cache.List(ctx, &list, client.InNamespace(workload.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 			return false, fmt.Errorf("count the ExternalWorkloads of namespace %s: %w", workload.Namespace, err)
 		}
-		known = count{at: now}
+		known = count{until: now.Add(recount * time.Duration(max(1, len(list.Items)/limits.NamespaceExternalWorkloads)))}
 		if len(list.Items) >= limits.NamespaceExternalWorkloads {
 			slices.SortFunc(list.Items, func(a, b v1alpha1.ExternalWorkload) int { return byAge(&a, &b) })
 			known.last = new(list.Items[limits.NamespaceExternalWorkloads-1])

@@ -199,8 +199,12 @@ func (all policies) opens(d direction, destination *party, want span, match func
 	var spans []span
 	for _, p := range all {
 		for _, r := range p.rules[d] {
-			if match(p.namespace, r) {
-				spans = r.open(spans, destination)
+			if !match(p.namespace, r) {
+				continue
+			}
+			before := len(spans)
+			if spans = r.open(spans, destination); covers(spans[before:], want) { // a client may be waiting, and there may be thousands more
+				return true
 			}
 		}
 	}

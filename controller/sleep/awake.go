@@ -84,6 +84,9 @@ func (d *decider) waking(wake unit.Waking) Decision {
 	wake.Unattended = wake.Unattended && d.Held == 0
 	d.Phase = wake
 	decision := Decision{Verdict: verdict(api.ReasonWaking, "Connections are held until a pod is ready."), Recheck: time.Second}
+	if wake.Unattended { // no client is in a hurry, and a pod that never starts would cost a look each second
+		decision.Recheck = unattendedRecheck
+	}
 	failure := d.startFailure()
 	switch {
 	case d.timedOut() && failure != "":

@@ -18,6 +18,8 @@ import (
 const (
 	// restingRecheck bounds the delay for what no watch reports, such as a new client under an egress policy.
 	restingRecheck = 30 * time.Second
+	// unattendedRecheck is for a wake that no client waits for.
+	unattendedRecheck = 5 * time.Second
 	// heldPatience leaves a wake to the replica that holds the connection, whose Event names the client.
 	heldPatience = time.Second
 	// undoWindow covers the usual sync intervals of GitOps tools.

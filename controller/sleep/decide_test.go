@@ -131,6 +131,16 @@ func TestFallsAsleepAfterTheQuietTimeAndBothGraces(t *testing.T) {
 	}
 }
 
+func TestItLooksAgainAsEachGraceEnds(t *testing.T) {
+	for step, wait := range map[unit.Step]time.Duration{unit.AwaitingProxies: grace / 2, unit.AwaitingWithdrawal: grace} {
+		s := newScene(t)
+		s.until("at the step", func() bool { return s.unit.Step() == step })
+		if s.run(wait - 250*time.Millisecond); s.decision.Recheck != 250*time.Millisecond {
+			t.Errorf("250 ms before the end of step %s, it looks again in %s", step, s.decision.Recheck)
+		}
+	}
+}
+
 func TestAnythingAtAnyStepCallsItOff(t *testing.T) {
 	for name, interrupt := range map[string]func(*scene){
 		"traffic":           func(s *scene) { s.active = s.now },

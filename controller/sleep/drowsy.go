@@ -41,6 +41,9 @@ func (d *decider) fallAsleep() Decision {
 		return d.giveUp(awaited)
 	}
 	d.Phase = drowsy
+	if left := drowsy.GraceLeft(d.Grace, d.now); drowsy.AwaitsNodes() && left > 0 {
+		decision.Recheck = min(decision.Recheck, left)
+	}
 	if drowsy.Step == unit.AwaitingSamples {
 		decision.Orders.Barrier = drowsy.Barrier
 	}

@@ -138,7 +138,9 @@ func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informe
 		for _, version := range []client.Object{old, current} {
 			if version != nil {
 				for _, ref := range r.View.Related(ctx, cluster.Convert(kind, version)) {
-					r.Enqueue(ref)
+					if _, managed := r.tracked.Get(r.Election).Load(ref); managed { // a list can name many that do not exist
+						r.Enqueue(ref)
+					}
 				}
 			}
 		}

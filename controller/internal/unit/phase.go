@@ -82,13 +82,21 @@ func (d *Drowsy) Enter(step Step, now time.Time) {
 // AwaitsNodes reports whether the step is a wait for the nodes to follow a change, which was seen at StepSince.
 func (d *Drowsy) AwaitsNodes() bool { return d.Step == AwaitingProxies || d.Step == AwaitingWithdrawal }
 
-// AwaitsTrial reports whether the activator has been in for half the grace. Half will do: a proxy hears of it before it hears that the
-// pods have left.
+// GraceLeft is what remains of the time that proxies get in a step that AwaitsNodes. For the activator's arrival half the grace
+// will do: a proxy hears of that before it hears that the pods have left.
+func (d *Drowsy) GraceLeft(grace time.Duration, now time.Time) time.Duration {
+	if d.Step == AwaitingProxies {
+		grace /= 2
+	}
+	return d.StepSince.Add(grace).Sub(now)
+}
+
+// AwaitsTrial reports whether the activator has been in for its grace, so that it is worth knocking.
 func (d *Drowsy) AwaitsTrial(grace time.Duration, now time.Time) bool {
-	return d.Step == AwaitingProxies && now.Sub(d.StepSince) >= grace/2
+	return d.Step == AwaitingProxies && d.GraceLeft(grace, now) <= 0
 }
 
 // AwaitsProof reports whether the pods have been out for the grace, so that it is worth dialling to see the proxy follow.
 func (d *Drowsy) AwaitsProof(grace time.Duration, now time.Time) bool {
-	return d.Step == AwaitingWithdrawal && now.Sub(d.StepSince) >= grace
+	return d.Step == AwaitingWithdrawal && d.GraceLeft(grace, now) <= 0
 }
