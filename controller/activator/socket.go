@@ -29,7 +29,7 @@ func peek(conn *net.TCPConn, look func([]byte) (satisfied bool)) error {
 		return err
 	}
 	var failure error
-	err = raw.Read(func(fd uintptr) bool {
+	once := func(fd uintptr) (done bool) {
 		buffer := peekBuffers.Get().(*[maxHead]byte)
 		defer peekBuffers.Put(buffer)
 		n, _, err := unix.Recvfrom(int(fd), buffer[:], unix.MSG_PEEK)
@@ -44,7 +44,15 @@ func peek(conn *net.TCPConn, look func([]byte) (satisfied bool)) error {
 			return look(buffer[:n]) || n == maxHead
 		}
 		return true
-	})
+	}
+	// A deadline wins over bytes that are waiting. In a process that was kept off the CPU, they may have come in good time.
+	if err = raw.Read(once); errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = raw.Control(func(fd uintptr) { // it fails only on a closed connection, and the deadline then stands
+			if once(fd) {
+				err = nil
+			}
+		})
+	}
 	return errors.Join(err, failure)
 }
 
@@ -99,18 +107,13 @@ func stillReads(conn *net.TCPConn) bool {
 	if err != nil {
 		return false
 	}
+	var unsent error
+	if raw.Control(func(fd uintptr) { unsent = unix.Sendto(int(fd), []byte{0}, unix.MSG_OOB|unix.MSG_NOSIGNAL, nil) }) != nil || unsent != nil {
+		return false
+	}
 	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	_ = conn.SetReadDeadline(time.Now().Add(closeConfirmation))
-	sent := false
-	err = raw.Read(func(fd uintptr) bool {
-		if !sent {
-			sent = true
-			if unix.Sendto(int(fd), []byte{0}, unix.MSG_OOB|unix.MSG_NOSIGNAL, nil) != nil {
-				return true
-			}
-		}
-		return presenceOf(conn) == network.Gone
-	})
+	err = raw.Read(func(uintptr) bool { return presenceOf(conn) == network.Gone })
 	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != network.Gone
 }
 
