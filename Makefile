@@ -114,7 +114,7 @@ demo-prerequisites:
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 	$(lab) fetch bench databases
 	$(if $(value RUN),,go test -run=NONE -bench='Estimates|Sync10000' -benchtime=1x ./sidecar ./controller/neg)
-	hack/in-fresh-lab.sh bench -run='$(value RUN)' $(ARGS)
+	hack/in-fresh-lab.sh bench -run='$(value RUN)' -released=$(RELEASED) $(ARGS)
 
 soak: $(built) ## Count every request while faults are injected, in a fresh lab of three nodes; RUN=Cycles counts 1,000 sleeps
 	NODES=$(or $(NODES),3) hack/in-fresh-lab.sh soak -run='$(or $(value RUN),Soak)' $(ARGS)

@@ -31,18 +31,19 @@ func (c tcpConn) Reset() { reset(c.tcp) }
 func (c tcpConn) Close() { _ = c.tcp.Close() }
 
 func (c tcpConn) Greeting(silence time.Duration) (greeting network.Greeting) {
+	defer func() { _ = c.tcp.SetReadDeadline(time.Time{}) }()
 	_ = c.tcp.SetReadDeadline(time.Now().Add(silence))
-	err := peek(c.tcp, func(data []byte) (settled bool) {
+	if err := peek(c.tcp, func([]byte) bool { return true }); err != nil {
+		silent := errors.Is(err, os.ErrDeadlineExceeded)
+		greeting.Left = !silent && (!errors.Is(err, io.EOF) || !stillReads(c.tcp))
+		return greeting
+	}
+	greeting.FirstByte = time.Now()
+	_ = c.tcp.SetReadDeadline(greeting.FirstByte.Add(headTimeout))
+	_ = peek(c.tcp, func(data []byte) (settled bool) { // without a whole head, it passes as raw TCP
 		greeting.Head, settled = headOf(data)
-		if greeting.FirstByte.IsZero() {
-			greeting.FirstByte = time.Now()
-			_ = c.tcp.SetReadDeadline(greeting.FirstByte.Add(headTimeout))
-		}
 		return settled
 	})
-	_ = c.tcp.SetReadDeadline(time.Time{})
-	silent := errors.Is(err, os.ErrDeadlineExceeded)
-	greeting.Left = greeting.FirstByte.IsZero() && !silent && (!errors.Is(err, io.EOF) || !stillReads(c.tcp))
 	return greeting
 }
 

@@ -43,6 +43,17 @@ func TestALateLookFindsTheRequestThatCameInTime(t *testing.T) {
 	}
 }
 
+func TestAHeadThatALateLookFindsBegunHasItsTime(t *testing.T) {
+	_, hasHead := greetLate(t, func(client net.Conn) error {
+		time.AfterFunc(20*time.Millisecond, func() { _, _ = io.WriteString(client, "Host: web\r\n\r\n") })
+		_, err := io.WriteString(client, "HEAD /healthz HTTP/1.1\r\n")
+		return err
+	})
+	if !hasHead {
+		t.Error("it passed as raw TCP")
+	}
+}
+
 func TestALateLookFindsThatTheClientHasLeft(t *testing.T) {
 	if left, _ := greetLate(t, net.Conn.Close); !left {
 		t.Error("it was taken for a client that waits in silence")

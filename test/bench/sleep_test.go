@@ -15,7 +15,7 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
-var released = flag.String("released", "99268b2", "the commit that falling asleep is compared with")
+var released = flag.String("released", "", "the commit that falling asleep is compared with")
 
 func TestFallingAsleep(t *testing.T) {
 	e, _ := exclusive(t)

@@ -58,9 +58,11 @@ func (f failure) String() string {
 	return fmt.Sprintf("%s from %s, at %s, after %s: %v", f.workload, f.from.Name(), f.began.Format(time.StampMilli), f.ended.Sub(f.began).Round(time.Millisecond), f.err)
 }
 
+func (f failure) ofSleeper() bool { return !strings.HasPrefix(f.workload, "steady") }
+
 // activated reports whether the request can have gone unanswered by way of an activator.
 func (f failure) activated() bool {
-	return !strings.HasPrefix(f.workload, "steady") && f.status == 0 && !errors.Is(f.err, syscall.ECONNREFUSED)
+	return f.ofSleeper() && f.status == 0 && !errors.Is(f.err, syscall.ECONNREFUSED)
 }
 
 func newClients(e *harness.Env) *clients {

@@ -4,10 +4,12 @@ package soak
 
 import (
 	"flag"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -95,7 +97,8 @@ func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive
 	c.excuse(func(f failure) bool {
 		hasPod := slices.ContainsFunc(there.Items, func(pod corev1.Pod) bool { return pod.Labels["app"] == f.workload })
 		// A SYN that is still being repeated when the node is back finds its process dead, and is refused.
-		toActivator := hadActivator && f.began.Before(lost.Add(activatorRemoval)) && (f.activated() || f.status == 0 && f.ended.After(mended))
+		refusedOnReturn := f.ofSleeper() && errors.Is(f.err, syscall.ECONNREFUSED) && f.ended.After(mended)
+		toActivator := hadActivator && f.began.Before(lost.Add(activatorRemoval)) && (f.activated() || refusedOnReturn)
 		return f.ended.After(lost) && f.began.Before(back) && (f.from == node || hasPod || toActivator)
 	})
 	// A pod that was admitted while the API server called the webhook on that node has no sidecar, as its Event says.
