@@ -3,8 +3,8 @@
 package soak
 
 import (
-	"flag"
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
