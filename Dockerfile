@@ -8,7 +8,7 @@ ARG TARGETARCH
 ARG VERSION=dev
 RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -buildvcs=false \
     -ldflags "-s -w -X lull.dev/lull/internal/version.Version=$VERSION" -o /out/ \
-    ./cmd/lull-controller ./cmd/lull-porter ./cmd/lull-webhook ./cmd/lull-sidecar ./cmd/lull-agent
+    ./cmd/lull-controller ./cmd/lull-porter ./cmd/lull-webhook ./cmd/lull-sidecar ./cmd/lull-placeholder ./cmd/lull-agent
 
 FROM scratch
 # The controller needs public roots to call the Compute API.

@@ -73,6 +73,28 @@ const (
 	TokenAudience = "lull.dev/controller"
 )
 
+// What the controller puts on a placeholder, beside its workload's labels and the annotations above.
+const (
+	// Role is a label, with the value RolePlaceholder.
+	Role            = Prefix + "role"
+	RolePlaceholder = "placeholder"
+	// PlaceholderPrefix begins its name, by which a slice shows it.
+	PlaceholderPrefix = "lull-placeholder-"
+	// StandsFor names the StatefulSet's pod whose name leads to it, and PinnedTo the node that it must run on.
+	StandsFor = Prefix + "stands-for"
+	PinnedTo  = Prefix + "pinned-to"
+	// Shape is a hash of its labels, names and ports.
+	Shape = Prefix + "shape"
+	// CheckedAt is when a load balancer was first seen to check its health.
+	CheckedAt = Prefix + "checked-at"
+)
+
+// BalancerGate reports whether a readiness gate waits only for a load balancer, and so says nothing of the app.
+func BalancerGate(condition string) bool {
+	return condition == NEGReadinessGate || condition == "cloud.google.com/load-balancer-neg-ready" ||
+		strings.HasPrefix(condition, "target-health.elbv2.k8s.aws/") || strings.HasPrefix(condition, "target-health.alb.ingress.k8s.aws/")
+}
+
 // Annotations of a pod that say when something last happened to it, in RFC 3339.
 const (
 	// ExecAt is the last exec or attach with neither stdin nor a terminal.

@@ -94,9 +94,12 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 		if _, f.dependencies, err = view.Dependencies(ctx, m); err != nil {
 			return nil, err
 		}
-		f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
-		f.called, _ = obstacle.FromAPIServer(ctx, view, f.subject) // few users may read what these two need
-		f.stranded, _ = obstacle.FromReaders(ctx, finder, f.subject)
+		// Few users may read all that these two need.
+		f.stranded, _ = obstacle.Route(ctx, f.subject, obstacle.Network{Readers: finder, Placeholders: in.placeholders()})
+		f.called, _ = obstacle.FromAPIServer(ctx, view, f.subject)
+		if f.policy, f.policyErr = policies.PlaceholderObstacle(ctx, f.subject); f.policy == "" && f.policyErr == nil {
+			f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
+		}
 		f.judge(in.paused)
 		all = append(all, f)
 	}
@@ -108,7 +111,7 @@ func (f *forecast) judge(paused bool) {
 	found, _ := obstacle.First(f.subject, obstacle.Around{ // these give no error
 		Dependencies: func() (string, error) { return f.dependencies, nil },
 		APIServer:    func() (obstacle.Verdict, error) { return f.called, nil },
-		Readers:      func() (obstacle.Verdict, error) { return f.stranded, nil },
+		Stranded:     f.stranded,
 		Policy:       func() (string, error) { return f.policy, nil },
 	})
 	found = cmp.Or(found, obstacle.Disabled(f.subject, paused))

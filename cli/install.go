@@ -87,6 +87,11 @@ func (in *installation) flag(component, name string) string {
 	return ""
 }
 
+// placeholders reports whether the chart allows them. Where Lull is not installed yet, that is the default.
+func (in *installation) placeholders() bool {
+	return in.anchorErr != nil || in.anchor.Data["placeholders"] == "true"
+}
+
 // reserved reports whether the webhook leaves the namespace out.
 func (in *installation) reserved(namespace string) bool {
 	return namespace == in.namespace || namespace == "kube-system"

@@ -62,6 +62,8 @@ type savingsReport struct {
 	Workloads []workloadSavings `json:"workloads"`
 	Saved     hours             `json:"saved"`
 	Sidecars  hours             `json:"sidecars"`
+	// Placeholders is what those have requested while the workloads slept.
+	Placeholders hours `json:"placeholders,omitzero"`
 	// Lull is these workloads' share of Lull's Deployments. It is absent where the user may not read those.
 	Lull           *hours `json:"lull,omitempty"`
 	Net            hours  `json:"net"`
@@ -74,7 +76,7 @@ func (p *plugin) savingsCommand() *cobra.Command {
 		Use:   "savings [NAME...]",
 		Short: "Total the CPU and memory hours that sleeping workloads did not request",
 		Long: "Total the CPU and memory hours that sleeping workloads did not request, less Lull's own requests:\n" +
-			"their sidecars, and their share of the controller and the webhook.",
+			"their sidecars and placeholders, and their share of the controller and the webhook.",
 		Example:           "  kubectl lull savings -A",
 		ValidArgsFunction: p.completeWorkloads,
 		RunE: p.connected(func(ctx context.Context, args []string) error {
@@ -126,6 +128,7 @@ func (p *plugin) savings(ctx context.Context, sleepers []v1alpha1.Sleeper) (savi
 		slept, would := s.Status.Savings.Totals(now)
 		report.Workloads = append(report.Workloads, workloadSavings{s.Ref(), slept.Seconds, hoursOf(slept), would.Seconds, hoursOf(would)})
 		report.Saved, report.WouldHaveSaved = report.Saved.plus(hoursOf(slept)), report.WouldHaveSaved.plus(hoursOf(would))
+		report.Placeholders = report.Placeholders.plus(hoursOf(s.Status.Savings.PlaceholderTotal(now)))
 
 		// Past sizes are not recorded, so the present one stands for all the time awake.
 		rate := sidecars[s.Ref()]
@@ -135,7 +138,7 @@ func (p *plugin) savings(ctx context.Context, sleepers []v1alpha1.Sleeper) (savi
 		awake := now.Sub(since.Time) - time.Duration(slept.Seconds)*time.Second
 		report.Sidecars = report.Sidecars.plus(rate.times(max(awake, 0).Hours()))
 	}
-	report.Net = report.Saved.plus(report.Sidecars.times(-1))
+	report.Net = report.Saved.plus(report.Sidecars.plus(report.Placeholders).times(-1))
 	if all, err := p.sleepers(ctx, ""); err == nil && len(in.parts) > 0 && len(sleepers) > 0 {
 		share := float64(len(sleepers)) / float64(max(len(counted(all)), len(sleepers)))
 		report.Lull = new(in.ownRequests().times(share * now.Sub(report.Since.Time).Hours()))
@@ -193,6 +196,9 @@ func (p *plugin) printSavings(r savingsReport) error {
 	}
 	add("", "Not requested", 0, r.Saved)
 	add("", "Lull's sidecars", 0, r.Sidecars.times(-1))
+	if r.Placeholders != (hours{}) {
+		add("", "Lull's placeholders", 0, r.Placeholders.times(-1))
+	}
 	if r.Lull != nil {
 		add("", "Lull's Deployments", 0, r.Lull.times(-1))
 	}

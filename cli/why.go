@@ -208,6 +208,7 @@ func (p *plugin) details(e explanation) [][2]string {
 		add("Load", fmt.Sprintf("%d (%s)", e.Load.Observed, e.Load.Metric))
 	}
 	add("Wakes through", strings.Join(e.Services, ", "))
+	add("Placeholder", e.PlaceholderFor)
 	var given []string
 	for _, name := range slices.Sorted(maps.Keys(e.Settings)) {
 		given = append(given, name+"="+quote(e.Settings[name]))

@@ -13,6 +13,7 @@ import (
 	"lull.dev/lull/certs"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/external"
+	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/kinds"
@@ -42,11 +43,14 @@ type Config struct {
 	MaxHeld           int
 	// IgnoreNetworkPolicy is for a network that enforces none.
 	IgnoreNetworkPolicy bool
-	OpenShift           bool
-	Profiling           bool
-	Certs               certs.Options
-	NEG                 neg.Options
-	External            external.Options
+	// Placeholder describes those pods, and DNSTTL is how long a client may use a name's answer.
+	Placeholder placeholders.Chart
+	DNSTTL      time.Duration
+	OpenShift   bool
+	Profiling   bool
+	Certs       certs.Options
+	NEG         neg.Options
+	External    external.Options
 }
 
 // AddFlags binds the values to flags, and sets their defaults.
@@ -62,6 +66,8 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.IntVar(&c.PortsPerNamespace, "activator-ports-per-namespace", limits.NamespacePorts, "how many of those one namespace may hold; 0 sets no limit")
 	flags.IntVar(&c.MaxHeld, "max-held", 20000, "connections that this replica holds at a time")
 	flags.BoolVar(&c.IgnoreNetworkPolicy, "ignore-network-policy", false, "admit every client, as a network that enforces no NetworkPolicy does")
+	flags.Var(&c.Placeholder, "placeholder", "the placeholders' image, pullPolicy, pullSecrets, resources and priorityClassName, as JSON; without it they are off")
+	flags.DurationVar(&c.DNSTTL, "dns-ttl", timing.DNSTTL, "time for which a client may use the cluster DNS's answer")
 	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")
 	flags.BoolVar(&c.Profiling, "pprof", false, "serve /debug/pprof on the metrics port")
 	c.Certs.AddFlags(flags)
@@ -70,8 +76,8 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 }
 
 func (c *Config) validate() error {
-	if c.RoutingGrace < 0 || c.StopTimeout < 0 || c.PortsPerNamespace < 0 || c.MaxHeld < 1 {
-		return errors.New("--routing-grace, --stop-timeout and --activator-ports-per-namespace must not be negative, and --max-held must be at least 1")
+	if c.RoutingGrace < 0 || c.DNSTTL < 0 || c.StopTimeout < 0 || c.PortsPerNamespace < 0 || c.MaxHeld < 1 {
+		return errors.New("--routing-grace, --dns-ttl, --stop-timeout and --activator-ports-per-namespace must not be negative, and --max-held must be at least 1")
 	}
 	return nil
 }

@@ -23,6 +23,7 @@ import (
 	"lull.dev/lull/controller/external"
 	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/internal/peers"
+	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/neg"
@@ -133,8 +134,12 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	sleeper := &sleep.Reconciler{
 		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Publisher: publisher, Beacon: r.beacon, Autoscaler: autoscaler,
 		Waker: waker, Policies: policies, Readers: finder, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace, Log: zapr.NewLogger(r.Log.Named("sleep")),
+		Placeholders: &placeholders.Keeper{
+			View: r.view, Client: r.mgr.GetClient(), Chart: r.Placeholder, DNSTTL: r.DNSTTL, Log: zapr.NewLogger(r.Log.Named("placeholders")),
+		},
 	}
 	return holding, errors.Join(
+		backing.ServePlaceholders(ctx, r.mgr.GetCache(), r.mgr.GetClient(), r.DNSTTL),
 		holding.Follow(ctx, r.mgr),
 		r.mgr.Add(manager.RunnableFunc(followReaders)),
 		r.mgr.Add(r.election.While(autoscaler.Run)),

@@ -179,7 +179,9 @@ func (s *Sidecar) releaseEarly(ctx context.Context) {
 			return err == nil
 		},
 		listens: func() bool {
-			if s.isDirected() && len(s.scope.Load().Served) == 0 {
+			if scope := s.scope.Load(); len(scope.Served) == 0 && len(scope.UDPPorts) > 0 {
+				return s.appListens(&wait, &listeners, nil)
+			} else if s.isDirected() && len(scope.Served) == 0 {
 				cancel() // nothing is ever held for a pod with no Service
 				return false
 			}
@@ -193,7 +195,7 @@ func (s *Sidecar) releaseEarly(ctx context.Context) {
 					return false
 				}
 			}
-			return wait.over(len(awaited), len(listeners.among(awaited)), time.Now())
+			return s.appListens(&wait, &listeners, awaited)
 		},
 	}
 	e.run(ctx)

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/uplink"
 )
 
 // Environment is what the webhook and the kubelet tell the sidecar.
@@ -32,7 +31,7 @@ func ReadEnvironment(getenv func(string) string) Environment {
 	env := Environment{
 		Namespace: getenv(podconfig.EnvNamespace), Name: getenv(podconfig.EnvPodName), UID: getenv(podconfig.EnvPodUID),
 		PodIPs: parseAddrs(getenv(podconfig.EnvPodIPs)), HostIPs: parseAddrs(getenv(podconfig.EnvHostIPs)),
-		ReadFile: func(name string) ([]byte, error) { return os.ReadFile(filepath.Join(podconfig.MountPath, name)) },
+		ReadFile: uplink.ReadFile,
 	}
 	env.MemoryLimit, _ = strconv.ParseInt(getenv(podconfig.EnvMemoryLimit), 10, 64) // an older webhook gives none
 	if err := json.Unmarshal([]byte(getenv(podconfig.EnvConfig)), &env.Pod); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"lull.dev/lull/internal/holder"
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/sidecar/internal/udpmeter"
 	"lull.dev/lull/sidecar/sockdiag"
 )
 
@@ -74,6 +75,18 @@ func (s *Sidecar) awaitedPorts() (ports []uint16, directed bool) {
 	return awaitedPorts(s.env.Pod.Containers, s.scope.Load().Served, directed), directed
 }
 
+// appListens goes by the UDP ports only where there is nothing else to go by.
+func (s *Sidecar) appListens(wait *listenWait, listeners *listeners, ports []uint16) bool {
+	if udp := s.scope.Load().UDPPorts; len(ports) == 0 && len(udp) > 0 && s.hasNoProbe() {
+		return udpmeter.Bound(udp)
+	}
+	return wait.over(len(ports), len(listeners.among(ports)), time.Now())
+}
+
+func (s *Sidecar) hasNoProbe() bool {
+	return len(s.env.Pod.Containers) > 0 && !slices.ContainsFunc(s.env.Pod.Containers, func(c podconfig.Container) bool { return !unprobed(c) })
+}
+
 // holdUntilListening opens the ready port once the app listens, or at the deadline.
 func (s *Sidecar) holdUntilListening(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listenLimit)
@@ -81,12 +94,11 @@ func (s *Sidecar) holdUntilListening(ctx context.Context) {
 	defer s.setHolding(false)
 	listeners := listeners{podIPs: s.env.PodIPs}
 	defer listeners.close()
-	mayHaveUndeclared := len(s.env.Pod.Containers) > 0 && !slices.ContainsFunc(s.env.Pod.Containers, func(c podconfig.Container) bool { return !unprobed(c) })
 
 	var wait listenWait
 	for {
 		ports, directed := s.awaitedPorts()
-		if len(ports) == 0 && !directed && mayHaveUndeclared {
+		if len(ports) == 0 && !directed && s.hasNoProbe() && len(s.scope.Load().UDPPorts) == 0 {
 			giveUp := time.AfterFunc(directiveLimit, func() { s.setHolding(false) })
 			select {
 			case <-s.directed:
@@ -98,7 +110,7 @@ func (s *Sidecar) holdUntilListening(ctx context.Context) {
 			}
 			continue
 		}
-		if wait.over(len(ports), len(listeners.among(ports)), time.Now()) {
+		if s.appListens(&wait, &listeners, ports) {
 			return
 		}
 		s.setHolding(true)

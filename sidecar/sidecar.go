@@ -18,6 +18,7 @@ import (
 	"lull.dev/lull/internal/wire"
 	"lull.dev/lull/sidecar/activity"
 	"lull.dev/lull/sidecar/httpmeter"
+	"lull.dev/lull/sidecar/internal/udpmeter"
 	"lull.dev/lull/sidecar/link"
 	"lull.dev/lull/sidecar/sockdiag"
 	"lull.dev/lull/sidecar/socketmeter"
@@ -41,12 +42,14 @@ type Sidecar struct {
 	log   *zap.Logger
 	start time.Time
 
-	activity *activity.Log
-	sockets  *socketmeter.Meter
-	table    sockdiag.Table
-	closes   sockdiag.Closes
-	proxies  *httpmeter.Meter
-	dialled  dialled
+	activity  *activity.Log
+	sockets   *socketmeter.Meter
+	table     sockdiag.Table
+	closes    sockdiag.Closes
+	proxies   *httpmeter.Meter
+	dialled   dialled
+	datagrams udpmeter.Meter
+	udpCloses sockdiag.Closes
 
 	scope atomic.Pointer[activity.Scope]
 	// directed is closed by the first directive.
@@ -87,6 +90,8 @@ func New(env Environment, log *zap.Logger) *Sidecar {
 		Table: &s.table, Closes: &s.closes, Now: time.Now,
 	})
 	s.closes.Skip, s.closes.Wake = podconfig.ReadyPort, s.sockets.Hear
+	s.datagrams.Log, s.datagrams.Closes, s.datagrams.Received, s.datagrams.Now = s.activity, &s.udpCloses, udpmeter.Received, time.Now
+	s.udpCloses.UDP, s.udpCloses.Wake = true, s.datagrams.Hear
 	for _, addr := range slices.Concat(env.HostIPs, sockdiag.Gateways()) {
 		s.sockets.AddNodeAddr(addr)
 	}
@@ -132,6 +137,7 @@ func (s *Sidecar) RunWith(ctx context.Context, report func(context.Context, link
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.readyPort.close()
+	s.datagrams.Stop(s.udpCloses.Close)
 	s.sockets.Stop(func() {
 		s.closes.Close()
 		s.table.Close()
@@ -166,6 +172,7 @@ func (s *Sidecar) Sample() wire.Sample {
 	s.thorough = false
 
 	sample := wire.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining, Work: s.busy.work}
+	sample.CountsUDP = len(s.scope.Load().UDPPorts) > 0
 	last, peer := s.activity.Last()
 	if !reading.Busy {
 		sample.Quiet = max(0, time.Since(activity.Later(last, reading.Doubt)))
@@ -189,15 +196,15 @@ func (s *Sidecar) Sample() wire.Sample {
 	return sample
 }
 
-// read joins the two meters' readings. The caller holds mu.
+// read joins the meters' readings. The caller holds mu.
 func (s *Sidecar) read(thorough bool) activity.Reading {
 	s.sweep()
-	sockets, proxies := s.sockets.Read(thorough), s.proxies.Read()
+	sockets, proxies, datagrams := s.sockets.Read(thorough), s.proxies.Read(), s.datagrams.Read()
 	return activity.Reading{
 		Busy:        sockets.Busy || proxies.Busy || s.busy.work == wire.Working,
-		Doubt:       activity.Later(activity.Later(sockets.Doubt, proxies.Doubt), s.busy.lastBusy),
+		Doubt:       slices.MaxFunc([]time.Time{sockets.Doubt, proxies.Doubt, datagrams.Doubt, s.busy.lastBusy}, time.Time.Compare),
 		Connections: sockets.Connections + proxies.Connections,
-		Fault:       errors.Join(s.env.Err, sockets.Fault, s.busy.err),
+		Fault:       errors.Join(s.env.Err, sockets.Fault, datagrams.Fault, s.busy.err),
 	}
 }
 
@@ -232,6 +239,7 @@ func (s *Sidecar) setScope(metering wire.Metering) {
 	signal(s.rescoped)
 	s.sockets.SetScope(scope)
 	s.proxies.SetScope(scope)
+	s.datagrams.SetPorts(scope.UDPPorts)
 }
 
 func (s *Sidecar) isDirected() bool { return isClosed(s.directed) }

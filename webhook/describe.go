@@ -22,7 +22,7 @@ const firstInterval = time.Second
 func describe(pod *corev1.Pod, in injection, proxies []podconfig.Proxy) string {
 	config := podconfig.Config{Target: in.Target.Target(), Proxies: proxies}
 	for _, gate := range pod.Spec.ReadinessGates {
-		config.Gated = config.Gated || gate.ConditionType != api.NEGReadinessGate
+		config.Gated = config.Gated || !api.BalancerGate(string(gate.ConditionType))
 	}
 	for _, container := range appContainers(pod) {
 		described := podconfig.Container{
@@ -116,6 +116,9 @@ func firstMetering(pod *corev1.Pod, in injection, containers []podconfig.Contain
 		for _, port := range container.Ports {
 			declared = append(declared, corev1.ContainerPort{Name: port.Name, ContainerPort: int32(port.Number)})
 		}
+	}
+	for _, container := range appContainers(pod) {
+		declared = append(declared, slices.DeleteFunc(slices.Clone(container.Ports), func(p corev1.ContainerPort) bool { return isTCP(p.Protocol) })...)
 	}
 	m := metering.Of(&in.Settings, services, declared, false)
 	m.Interval = firstInterval

@@ -12,16 +12,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/podspec"
 )
 
 const (
-	volumeName       = "lull"
 	sidecarCommand   = "/lull-sidecar"
 	defaultContainer = "kubectl.kubernetes.io/default-container"
 	apiTokenPath     = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -120,10 +119,11 @@ func addSidecar(pod *corev1.Pod, in injection) error {
 	} else {
 		sidecar.Ports = sharedPort(pod)
 	}
+	overlookPlaceholders(&pod.Spec)
 	addPreStop(pod, serving, in.Sidecar.PreStopSeconds)
 	// Last, because the kubelet starts containers in order and the app must not wait.
 	pod.Spec.Containers = append(pod.Spec.Containers, sidecar)
-	pod.Spec.Volumes = append(pod.Spec.Volumes, sidecarVolume())
+	pod.Spec.Volumes = append(pod.Spec.Volumes, podspec.Volume())
 	for _, name := range in.Sidecar.PullSecrets {
 		pod.Spec.ImagePullSecrets = appendNew(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
@@ -165,8 +165,8 @@ func obstacle(pod *corev1.Pod, proxies int) error {
 		return errors.New("it runs on Windows, and the sidecar needs Linux")
 	case !mayRunOn(spec, corev1.LabelArchStable, "amd64", "arm64"):
 		return fmt.Errorf("it runs on %s, and the sidecar is built for amd64 and arm64", cmp.Or(spec.NodeSelector[corev1.LabelArchStable], "another architecture"))
-	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == volumeName }):
-		return fmt.Errorf("it has a volume named %s; rename that", volumeName)
+	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == podspec.VolumeName }):
+		return fmt.Errorf("it has a volume named %s; rename that", podspec.VolumeName)
 	}
 	last := int32(podconfig.FirstProxyPort + proxies - 1)
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
@@ -252,12 +252,8 @@ func sharedPort(pod *corev1.Pod) []corev1.ContainerPort {
 }
 
 func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Container {
-	// No UID is named, so the pod's own or OpenShift's applies, and else the image's.
-	security := &corev1.SecurityContext{
-		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-	}
+	container := podspec.Container(api.SidecarContainer, sidecarCommand, chart.Image, chart.PullPolicy, config)
+	security := container.SecurityContext
 	// OpenShift's constraints anyuid and nonroot forbid any profile, and the others set their own.
 	if pod.Annotations["openshift.io/scc"] != "" {
 		security.SeccompProfile = nil
@@ -270,46 +266,14 @@ func sidecarContainer(pod *corev1.Pod, chart Sidecar, config string) corev1.Cont
 	if inherited.RunAsGroup == nil {
 		security.RunAsGroup = new(int64(imageUser))
 	}
-	fromField := func(name, path string) corev1.EnvVar {
-		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
-	}
-	return corev1.Container{
-		Name: api.SidecarContainer, Image: chart.Image, ImagePullPolicy: chart.PullPolicy, Command: []string{sidecarCommand},
-		Env: []corev1.EnvVar{
-			{Name: podconfig.EnvConfig, Value: config},
-			fromField(podconfig.EnvPodName, "metadata.name"),
-			fromField(podconfig.EnvPodUID, "metadata.uid"),
-			fromField(podconfig.EnvNamespace, "metadata.namespace"),
-			fromField(podconfig.EnvPodIPs, "status.podIPs"),
-			fromField(podconfig.EnvHostIPs, "status.hostIPs"),
-			{Name: podconfig.EnvMemoryLimit, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}}},
-		},
-		ReadinessProbe: &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(podconfig.ReadyPort)}},
-			PeriodSeconds: 1, FailureThreshold: 1,
-		},
-		VolumeMounts: []corev1.VolumeMount{
-			{Name: volumeName, MountPath: podconfig.MountPath, ReadOnly: true},
-			// Taking this path keeps Kubernetes from mounting the app's API token in the sidecar.
-			{Name: volumeName, MountPath: apiTokenPath, ReadOnly: true},
-		},
-		SecurityContext: security,
-	}
-}
-
-func sidecarVolume() corev1.Volume {
-	mirror := func(file, annotation string) corev1.DownwardAPIVolumeFile {
-		return corev1.DownwardAPIVolumeFile{Path: file, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + annotation + "']"}}
-	}
-	return corev1.Volume{Name: volumeName, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
-		DefaultMode: new(int32(0o444)), // the sidecar's UID is not known here
-		Sources: []corev1.VolumeProjection{
-			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Audience: api.TokenAudience, Path: podconfig.TokenFile, ExpirationSeconds: new(int64(3600))}},
-			{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{
-				mirror(podconfig.CAFile, api.ControllerCA), mirror(podconfig.ControllerFile, api.ControllerAddress),
-			}}},
-		},
-	}}}
+	container.Env = append(container.Env,
+		podspec.FromField(podconfig.EnvPodIPs, "status.podIPs"),
+		podspec.FromField(podconfig.EnvHostIPs, "status.hostIPs"),
+		corev1.EnvVar{Name: podconfig.EnvMemoryLimit, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}}},
+	)
+	// Taking this path keeps Kubernetes from mounting the app's API token in the sidecar.
+	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: podspec.VolumeName, MountPath: apiTokenPath, ReadOnly: true})
+	return container
 }
 
 // envJSON escapes "$", which the kubelet would otherwise expand in a probe's path or header.

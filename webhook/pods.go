@@ -51,6 +51,13 @@ func (h injector) patch(ctx context.Context, request admission.Request) (respons
 	if err := json.Unmarshal(request.Object.Raw, pod); err != nil {
 		return response, "", fmt.Errorf("decode the pod: %w", err)
 	}
+	if pod.Labels[api.Role] == api.RolePlaceholder && len(pod.Spec.Containers) > 0 {
+		fitted, err := h.lookup.fitPlaceholder(ctx, request.Namespace, pod)
+		if err == nil {
+			response, err = patchBetween(pod, fitted)
+		}
+		return response, "unmanaged", err
+	}
 	in, managed, err := h.gather(ctx, request.Namespace, pod)
 	if err != nil || !managed {
 		return admission.Allowed(""), "unmanaged", err

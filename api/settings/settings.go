@@ -51,6 +51,17 @@ const (
 	DiscardVolumes Volumes = "discard"
 )
 
+// Placeholder says when a placeholder pod stands in for a sleeping workload.
+type Placeholder string
+
+// The values of the setting placeholder.
+const (
+	// PlaceholderAuto uses one only where the shared activator would not do.
+	PlaceholderAuto   Placeholder = "auto"
+	PlaceholderAlways Placeholder = "always"
+	PlaceholderNever  Placeholder = "never"
+)
+
 // BusyCheck is where the app answers 200 while it is at work. It has a Port or a PortName, or is the zero value.
 type BusyCheck struct {
 	Port           uint16
@@ -74,6 +85,7 @@ type Settings struct {
 	WakeOnDeploy bool
 	BusyCheck    BusyCheck
 	Volumes      Volumes
+	Placeholder  Placeholder
 
 	IgnorePorts []uint16
 	// IgnoreUDPPorts were written as 53/udp, which leaves the TCP port of that number alone.
@@ -208,7 +220,7 @@ func Names() []string {
 func builtIn() Settings {
 	return Settings{
 		IdleAfter: 15 * time.Minute, WakeTimeout: 5 * time.Minute,
-		EarlyRelease: ReleaseOnProbes, SessionHold: time.Hour, WakeOnDeploy: true, Volumes: KeepVolumes,
+		EarlyRelease: ReleaseOnProbes, SessionHold: time.Hour, WakeOnDeploy: true, Volumes: KeepVolumes, Placeholder: PlaceholderAuto,
 		IgnorePaths: knownPaths, IgnoreAgents: knownAgents,
 		MinScale: 1, Metric: Concurrency, Meter: SocketMeter,
 		Given: map[string]string{},

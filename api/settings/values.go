@@ -28,6 +28,7 @@ var parsers = map[string]func(*Settings, string) error{
 	"session-hold":       parseSessionHold,
 	"busy-check":         parseBusyCheck,
 	"volumes":            func(s *Settings, v string) error { return setChoice(&s.Volumes, v, KeepVolumes, DiscardVolumes) },
+	"placeholder":        parsePlaceholder,
 	"waiting-page":       func(s *Settings, v string) error { return setBool(&s.WaitingPage, v) },
 	"neg-readiness-gate": func(s *Settings, v string) error { return setBool(&s.NEGReadinessGate, v) },
 	"ignore-ports":       each(addPort),
@@ -121,6 +122,19 @@ func parseEarlyRelease(s *Settings, value string) error {
 	}
 	if !slices.Contains([]EarlyRelease{ReleaseOnProbes, ReleaseEagerly, ReleaseWhenReady}, s.EarlyRelease) {
 		return errors.New("use probes, eager or off")
+	}
+	return nil
+}
+
+func parsePlaceholder(s *Settings, value string) error {
+	s.Placeholder = Placeholder(strings.ToLower(value))
+	if on, isBool := api.ParseBool(value); on {
+		s.Placeholder = PlaceholderAlways
+	} else if isBool {
+		s.Placeholder = PlaceholderNever
+	}
+	if !slices.Contains([]Placeholder{PlaceholderAuto, PlaceholderAlways, PlaceholderNever}, s.Placeholder) {
+		return errors.New("use auto, always or never")
 	}
 	return nil
 }

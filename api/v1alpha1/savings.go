@@ -1,6 +1,10 @@
 package v1alpha1
 
-import "time"
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Totals adds the sleep in progress to those that have ended.
 func (s *Savings) Totals(now time.Time) (slept, wouldHaveSlept Saved) {
@@ -11,13 +15,27 @@ func (s *Savings) Totals(now time.Time) (slept, wouldHaveSlept Saved) {
 	if s.Current == nil {
 		return slept, wouldHaveSlept
 	}
-	total := &slept
 	if s.Current.DryRun {
-		total = &wouldHaveSlept
+		return slept, wouldHaveSlept.plus(s.Current.Requests, now.Sub(s.Current.Since.Time))
 	}
-	seconds := max(0, int64(now.Sub(s.Current.Since.Time).Seconds()))
-	total.Seconds += seconds
-	total.MillicoreSeconds += seconds * s.Current.Requests.Cpu().MilliValue()
-	total.MebibyteSeconds += seconds * (s.Current.Requests.Memory().Value() >> 20)
-	return slept, wouldHaveSlept
+	return slept.plus(s.Current.Requests, now.Sub(s.Current.Since.Time)), wouldHaveSlept
+}
+
+// PlaceholderTotal is Totals for what the placeholders have cost.
+func (s *Savings) PlaceholderTotal(now time.Time) Saved {
+	switch {
+	case s == nil:
+		return Saved{}
+	case s.Current == nil || len(s.Current.Placeholders) == 0:
+		return s.Placeholders
+	}
+	return s.Placeholders.plus(s.Current.Placeholders, now.Sub(s.Current.Since.Time))
+}
+
+func (s Saved) plus(requests corev1.ResourceList, lasted time.Duration) Saved {
+	seconds := max(0, int64(lasted.Seconds()))
+	s.Seconds += seconds
+	s.MillicoreSeconds += seconds * requests.Cpu().MilliValue()
+	s.MebibyteSeconds += seconds * (requests.Memory().Value() >> 20)
+	return s
 }

@@ -50,6 +50,7 @@ const (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
+// +kubebuilder:subresource:scale:specpath=.spec.placeholders,statuspath=.status.placeholders
 // +kubebuilder:resource:categories=lull
 // +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.reason`
@@ -76,6 +77,8 @@ func (s *Sleeper) Ref() api.Ref {
 // SleeperSpec names the workload. Settings are annotations on the workload and its Namespace.
 type SleeperSpec struct {
 	Target Target `json:"target"`
+	// Placeholders is written by the controller. A PodDisruptionBudget can count a pod only if its owner has a scale.
+	Placeholders int32 `json:"placeholders,omitempty"`
 }
 
 // Target is a workload in the Sleeper's namespace.
@@ -109,6 +112,10 @@ type SleeperStatus struct {
 	LastActivity *Activity `json:"lastActivity,omitempty"`
 	// Services are the Services through which the workload wakes.
 	Services []string `json:"services,omitempty"`
+	// PlaceholderFor says why a placeholder pod stands in for it while it sleeps. It is empty where the activator does.
+	PlaceholderFor string `json:"placeholderFor,omitempty"`
+	// Placeholders is the number that stand in now.
+	Placeholders int32 `json:"placeholders,omitempty"`
 	// Settings are those that differ from the built-in defaults.
 	Settings map[string]string `json:"settings,omitempty"`
 	Savings  *Savings          `json:"savings,omitempty"`
@@ -156,6 +163,9 @@ type Savings struct {
 	// WouldHaveSlept is the same for the quiet times that dry-run has seen.
 	// +optional
 	WouldHaveSlept Saved `json:"wouldHaveSlept,omitzero"`
+	// Placeholders is what those have requested during the sleeps that have ended.
+	// +optional
+	Placeholders Saved `json:"placeholders,omitzero"`
 	// Current is the sleep in progress.
 	Current *Sleep `json:"current,omitempty"`
 }
@@ -174,7 +184,9 @@ type Sleep struct {
 	Replicas int32 `json:"replicas,omitempty"`
 	// Requests are those of all the pods that are gone, without Lull's sidecars.
 	Requests corev1.ResourceList `json:"requests,omitempty"`
-	DryRun   bool                `json:"dryRun,omitempty"`
+	// Placeholders are the requests of the pods that stand in for them.
+	Placeholders corev1.ResourceList `json:"placeholders,omitempty"`
+	DryRun       bool                `json:"dryRun,omitempty"`
 }
 
 // Backoff holds off the next sleep.

@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	"k8s.io/api/core/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -296,6 +296,7 @@ func (in *Savings) DeepCopyInto(out *Savings) {
 	in.Since.DeepCopyInto(&out.Since)
 	out.Slept = in.Slept
 	out.WouldHaveSlept = in.WouldHaveSlept
+	out.Placeholders = in.Placeholders
 	if in.Current != nil {
 		in, out := &in.Current, &out.Current
 		*out = new(Sleep)
@@ -319,6 +320,13 @@ func (in *Sleep) DeepCopyInto(out *Sleep) {
 	in.Since.DeepCopyInto(&out.Since)
 	if in.Requests != nil {
 		in, out := &in.Requests, &out.Requests
+		*out = make(v1.ResourceList, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val.DeepCopy()
+		}
+	}
+	if in.Placeholders != nil {
+		in, out := &in.Placeholders, &out.Placeholders
 		*out = make(v1.ResourceList, len(*in))
 		for key, val := range *in {
 			(*out)[key] = val.DeepCopy()

@@ -91,6 +91,16 @@ sidecar:
   # outlives its place in the proxies. The grace period grows by as much. Raise it with routingGrace; 0 adds none.
   preStopSeconds: 3
 
+# The pods that stand in for a sleeping workload where the shared activator cannot, as behind a headless Service.
+# They use the sidecar's image and pull secrets, and need admissionPolicy, which confines what the controller may create.
+placeholders:
+  enabled: true
+  # How long the cluster's DNS and its caches keep an answer. Pods behind a headless Service are drained for as long.
+  dnsTTL: 30s
+  resources:
+    requests: {cpu: 1m, memory: 16Mi}
+    limits: {cpu: 500m, memory: 64Mi}
+
 controller:
   replicas: 2
   # Connections that one replica holds at a time.

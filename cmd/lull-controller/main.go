@@ -38,7 +38,7 @@ func main() {
 }
 
 func uninstall(ctx context.Context, config controller.Config) error {
-	if err := probeport.Open(ctx); err != nil {
+	if err := probeport.Open(context.Background(), probeport.Chart); err != nil {
 		return err
 	}
 	return controller.Uninstall(ctx, config)

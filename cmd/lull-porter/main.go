@@ -19,7 +19,7 @@ import (
 func main() {
 	runtime.GOMAXPROCS(1)
 	log := plainlog.New()
-	if err := probeport.Open(context.Background()); err != nil {
+	if err := probeport.Open(context.Background(), probeport.Chart); err != nil {
 		log.Fatal("cannot start", zap.Error(err))
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)

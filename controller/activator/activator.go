@@ -19,7 +19,7 @@ import (
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/wake"
-	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/hold"
 )
 
 // Target is what one of the activator's ports stands for.
@@ -30,35 +30,10 @@ type Target struct {
 }
 
 // Rules say how to treat one client of a Target.
-type Rules struct {
-	// Denied says that a NetworkPolicy would have stopped the client.
-	Denied bool
-	// Ignored says that its source or port does not count, and so wakes nothing.
-	Ignored bool
-	// Drowsy says that the workloads are falling asleep. A pod cannot tell that a forwarded client is an
-	// ignored one, so forwarding it would call the sleep off.
-	Drowsy bool
-	// Stopped says that all the workloads are, so nothing will come to wait for.
-	Stopped bool
-	// ScrapePort says that the port is named for metrics.
-	ScrapePort   bool
-	HealthChecks healthcheck.Rules
-	WakeTimeout  time.Duration
-	WaitingPage  bool
-}
+type Rules = hold.Rules
 
 // Offer is where a Target's connections can go now.
-type Offer struct {
-	Backends []netip.AddrPort
-	// Asleep says that one of the workloads is at zero.
-	Asleep bool
-	// Awaited are the addresses of the pods that the connections wait for. Holding a connection from one of those
-	// could keep it from ever becoming ready.
-	Awaited []netip.Addr
-	// Expected is the number of pods that the autoscaler has asked for, and PerPod the load that each
-	// should take. Both are zero without autoscaling.
-	Expected, PerPod int
-}
+type Offer = hold.Offer
 
 // Cluster is the activator's view of everything else.
 type Cluster interface {
@@ -80,33 +55,24 @@ type Activator struct {
 	// Ports are the kernel's, unless they are replaced before the first is opened.
 	Ports network.Ports
 
-	ctx     context.Context
 	cluster Cluster
 	log     *zap.Logger
-
-	// greeting counts the connections that are not yet held or answered.
-	greeting    atomic.Int32
-	lastArrival atomic.Int64
-	closing     atomic.Bool
+	room    *hold.Room
+	closing atomic.Bool
 
 	// following is held from reading slices until their ports are open. A slice that goes meanwhile is then withdrawn
 	// afterwards, and not opened again for good.
 	following sync.Mutex
 
-	// mu covers all below, and the fields of each gate that say so. It is never held across a system call
-	// on a connection.
-	mu    sync.Mutex
+	mu    sync.Mutex // covers gates
 	gates map[uint16]*gate
-	room  room
-	// pipes counts each Service's connections that are joined to a pod.
-	pipes map[types.NamespacedName]int
 }
 
 // New returns an Activator with no ports, which holds up to maxHeld connections. It stops when ctx ends.
 func New(ctx context.Context, cluster Cluster, maxHeld int, log *zap.Logger) *Activator {
 	return &Activator{
-		Ports: newPorts(ctx, log), ctx: ctx, cluster: cluster, log: log,
-		gates: map[uint16]*gate{}, pipes: map[types.NamespacedName]int{}, room: newRoom(maxHeld, cluster.Held),
+		Ports: newPorts(ctx, observer{cluster}, log), cluster: cluster, log: log,
+		gates: map[uint16]*gate{}, room: hold.NewRoom(ctx, maxHeld, observer{cluster}, log),
 	}
 }
 
@@ -137,7 +103,7 @@ func (a *Activator) Publish(port uint16, target Target) error {
 
 // adopt takes over a port of the process that ran in this pod before. Its label has the Target, whose slice may have gone
 // meanwhile, so it counts as withdrawn until one publishes it.
-func (a *Activator) adopt(port uint16, label []byte) (serve func(network.Conn)) {
+func (a *Activator) adopt(port uint16, label []byte) (serve func(hold.Conn)) {
 	var target Target
 	if err := json.Unmarshal(label, &target); err != nil {
 		a.log.Warn("cannot tell what an inherited port is for", zap.Uint16("port", port), zap.Error(err))
@@ -179,26 +145,15 @@ func (a *Activator) closeLingering(now time.Time) {
 
 // Kick makes the gates of a namespace that hold connections look for backends now.
 func (a *Activator) Kick(namespace string) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for g := range a.room.holding {
-		if g.target().Service.Namespace == namespace {
-			g.kick()
-		}
-	}
+	a.room.Kick(func(t hold.Target) bool { return t.(*gate).target().Service.Namespace == namespace })
 }
 
 // Serves reports whether a connection of the Service is held here, or joined to a pod.
 func (a *Activator) Serves(service types.NamespacedName) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for g := range a.room.holding {
-		if g.target().Service == service {
-			return true
-		}
-	}
-	return a.pipes[service] > 0
+	return a.room.Serves(func(t hold.Target) bool { return t.(*gate).target().Service == service })
 }
+
+const drainQuiet = 5 * time.Second
 
 // Retire makes the replica unready, and asks keep-alive clients to leave it. It goes on serving.
 func (a *Activator) Retire() { a.closing.Store(true) }
@@ -206,19 +161,16 @@ func (a *Activator) Retire() { a.closing.Store(true) }
 // Drain retires the replica, and waits until it can stop without costing a client anything: proxies have had the grace to
 // stop routing to it, nothing has arrived for a while, and every connection has ended.
 func (a *Activator) Drain(ctx context.Context, grace time.Duration) error {
-	const quiet = 5 * time.Second
 	a.Retire()
 	began := time.Now()
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		a.mu.Lock()
-		busy := len(a.room.holding) > 0 || a.greeting.Load() > 0 || len(a.pipes) > 0
 		published := false
 		for _, g := range a.gates {
 			published = published || g.withdrawn.Load() == 0
 		}
 		a.mu.Unlock()
-		busy = busy || published && time.Since(began) < grace || time.Since(time.Unix(0, a.lastArrival.Load())) < quiet
-		if !busy {
+		if a.room.IdleFor(drainQuiet) && (!published || time.Since(began) >= grace) {
 			return nil
 		}
 		select {

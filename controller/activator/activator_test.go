@@ -110,7 +110,7 @@ func (r *rig) open(service string) port {
 	number := listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	r.gates[number] = g
 	r.Ports.(*tcpPorts).listeners[number] = listener
-	go r.Ports.(*tcpPorts).accept(listener, g.greet)
+	go r.Ports.(*tcpPorts).acceptor.Accept(listener, g.greet)
 	return port{g, listener}
 }
 
@@ -231,7 +231,7 @@ func TestClientsThatLeaveAreNoLoad(t *testing.T) {
 	gaveUp, crashed := r.send(g, get+"\r\n"), r.send(g, get+"\r\n")
 	r.waitHeld("web", 2)
 	_ = gaveUp.CloseWrite()
-	reset(crashed.TCPConn)
+	abort(crashed.TCPConn)
 	r.waitHeld("web", 0)
 	if r.addPod("web", "pod", 0); gaveUp.answer() != "200 pod close=false" {
 		t.Error("a client that only closed its side got no answer")
@@ -307,8 +307,7 @@ func TestADrainWaitsForAnIdleConnection(t *testing.T) {
 		t.Fatalf("got %q", got)
 	}
 	r.waitHeld("web", 0)
-	r.lastArrival.Store(0)
-	brief, cancel := context.WithTimeout(t.Context(), time.Second)
+	brief, cancel := context.WithTimeout(t.Context(), drainQuiet+time.Second)
 	defer cancel()
 	if r.Drain(brief, 0) == nil {
 		t.Error("the drain ended with the connection open")
@@ -319,4 +318,9 @@ func TestADrainWaitsForAnIdleConnection(t *testing.T) {
 	if err := r.Drain(ample, 0); err != nil {
 		t.Error(err)
 	}
+}
+
+func abort(conn *net.TCPConn) {
+	_ = conn.SetLinger(0)
+	_ = conn.Close()
 }

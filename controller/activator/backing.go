@@ -21,6 +21,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/held"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/openshift"
 	"lull.dev/lull/controller/stats"
@@ -43,6 +44,10 @@ type Backing struct {
 	// denials has the workloads that were lately told of one.
 	denials    *cache.Expiring
 	useDenials sync.Once
+
+	// holding has what the activator holds under nil, and what each placeholder does. reporting keeps the sums in order.
+	holding   held.Counts[*post]
+	reporting sync.Mutex
 }
 
 // resolved is a Target's objects. Those that are gone are left out.
@@ -145,12 +150,18 @@ func (b *Backing) isPodOf(ctx context.Context, namespace string, backend backend
 // Offer implements Cluster.
 func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 	r := b.resolve(ctx, target)
-	offer := Offer{Backends: b.serving(ctx, target), Asleep: b.Unidler.Idled(r.service)}
+	return b.offer(ctx, r, Offer{Backends: b.serving(ctx, target), Asleep: b.Unidler.Idled(r.service)}, func(pod *corev1.Pod) bool {
+		return selection.Selects(r.service, pod.Labels)
+	})
+}
+
+// offer completes one that has the backends which are known to be ready. behind says which pods may be added.
+func (b *Backing) offer(ctx context.Context, r resolved, offer Offer, behind func(*corev1.Pod) bool) Offer {
 	blocked := false
 	for _, m := range r.workloads {
 		offer.Asleep = offer.Asleep || m.Asleep() && !m.Stopped()
 		pods, _ := b.View.Pods(ctx, m.Workload) // with an error there are none, and connections wait
-		offer.Backends = append(offer.Backends, b.unlisted(r, m, pods)...)
+		offer.Backends = append(offer.Backends, b.unlisted(r, m, pods, behind)...)
 		if m.Settings.MaxScale > 0 {
 			offer.Expected, offer.PerPod = offer.Expected+int(m.Replicas), int(math.Ceil(m.Settings.Target))
 		}
@@ -161,19 +172,23 @@ func (b *Backing) Offer(ctx context.Context, target Target) Offer {
 	if blocked {
 		offer.Backends = nil
 	}
-	// A dual-stack pod is one backend, not two. The Service's first family is the one that it surely serves.
-	v6 := len(r.service.Spec.IPFamilies) > 0 && r.service.Spec.IPFamilies[0] == corev1.IPv6Protocol
-	if otherFamily := func(a netip.AddrPort) bool { return a.Addr().Is6() != v6 }; slices.ContainsFunc(offer.Backends, func(a netip.AddrPort) bool { return !otherFamily(a) }) {
-		offer.Backends = slices.DeleteFunc(offer.Backends, otherFamily)
-	}
-	slices.SortFunc(offer.Backends, netip.AddrPort.Compare)
-	offer.Backends = slices.Compact(offer.Backends)
+	offer.Backends, offer.Unready = oneFamily(r.service, offer.Backends), oneFamily(r.service, offer.Unready)
 	return offer
+}
+
+// oneFamily makes a dual-stack pod one backend, not two. The Service's first family is the one that it surely serves.
+func oneFamily(service *corev1.Service, addrs []netip.AddrPort) []netip.AddrPort {
+	v6 := len(service.Spec.IPFamilies) > 0 && service.Spec.IPFamilies[0] == corev1.IPv6Protocol
+	if otherFamily := func(a netip.AddrPort) bool { return a.Addr().Is6() != v6 }; slices.ContainsFunc(addrs, func(a netip.AddrPort) bool { return !otherFamily(a) }) {
+		addrs = slices.DeleteFunc(addrs, otherFamily)
+	}
+	slices.SortFunc(addrs, netip.AddrPort.Compare)
+	return slices.Compact(addrs)
 }
 
 // unlisted are the pods that can serve though no slice says so: their sidecar has seen their probes pass before the
 // kubelet has, or it is broken and the app is not.
-func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (backends []netip.AddrPort) {
+func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod, behind func(*corev1.Pod) bool) (backends []netip.AddrPort) {
 	if m.Suspended() {
 		return nil
 	}
@@ -185,7 +200,7 @@ func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (
 		var addrs []netip.Addr
 		ports := cluster.Ports(&pod.Spec)
 		switch i := slices.IndexFunc(reported, func(e stats.EarlyPod) bool { return e.UID == string(pod.UID) }); {
-		case pod.DeletionTimestamp != nil || !selection.Selects(r.service, pod.Labels):
+		case pod.DeletionTimestamp != nil || !behind(pod):
 		case cluster.Bypassed(pod):
 			addrs = cluster.Addrs(pod)
 			// The http meter has taken the port's name, and the template still gives it to the app.
@@ -195,10 +210,15 @@ func (b *Backing) unlisted(r resolved, m *cluster.Managed, pods []*corev1.Pod) (
 		case i >= 0 && cluster.PodFailure(pod) == "":
 			addrs = reported[i].Addrs
 		}
-		if port, ok := serviceport.Target(r.port, ports); ok {
-			for _, addr := range addrs {
-				backends = append(backends, netip.AddrPortFrom(addr, uint16(port)))
-			}
+		backends = append(backends, atPort(r.port, ports, addrs)...)
+	}
+	return backends
+}
+
+func atPort(port corev1.ServicePort, declared []corev1.ContainerPort, addrs []netip.Addr) (backends []netip.AddrPort) {
+	if number, ok := serviceport.Target(port, declared); ok {
+		for _, addr := range addrs {
+			backends = append(backends, netip.AddrPortFrom(addr, uint16(number)))
 		}
 	}
 	return backends
@@ -255,8 +275,12 @@ var failureKinds = []struct{ sign, words string }{
 }
 
 // Failure implements Cluster.
-func (b *Backing) Failure(ctx context.Context, target Target) (words string) {
-	for _, m := range b.resolve(ctx, target).workloads {
+func (b *Backing) Failure(ctx context.Context, target Target) string {
+	return b.failure(ctx, b.resolve(ctx, target).workloads...)
+}
+
+func (b *Backing) failure(ctx context.Context, workloads ...*cluster.Managed) (words string) {
+	for _, m := range workloads {
 		pods, _ := b.View.Pods(ctx, m.Workload)
 		failure := cluster.StartFailure(m.Workload, pods)
 		for _, kind := range failureKinds {
@@ -272,7 +296,15 @@ func (b *Backing) Failure(ctx context.Context, target Target) (words string) {
 }
 
 // Held implements Cluster.
-func (b *Backing) Held(ref api.Ref, count int) { b.Hub.SetHeld(ref, count) }
+func (b *Backing) Held(ref api.Ref, count int) { b.setHeld(ref, nil, count) }
+
+func (b *Backing) setHeld(ref api.Ref, at *post, count int) {
+	b.reporting.Lock()
+	defer b.reporting.Unlock()
+	b.holding.Set(ref, at, count)
+	_, total := b.holding.Of(ref, at)
+	b.Hub.SetHeld(ref, total)
+}
 
 // Refused implements Cluster.
 func (b *Backing) Refused(ctx context.Context, target Target) {

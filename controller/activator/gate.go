@@ -1,271 +1,87 @@
 package activator
 
 import (
+	"context"
+	"fmt"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"lull.dev/lull/api"
-	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/hold"
 	"lull.dev/lull/internal/timing"
 )
 
-const (
-	// tick is the pace of a gate that holds connections, between the kicks that announce a backend.
-	tick      = 100 * time.Millisecond
-	wakeRetry = 500 * time.Millisecond
-	// maxFinished bounds, for each port, the held connections whose client has closed its side. Most of
-	// them have given up, so past this the oldest go.
-	maxFinished = 1000
-)
-
-// held is a connection that waits. It has no goroutine.
-type held struct {
-	conn              network.Conn
-	arrived, deadline time.Time
-	account           api.Ref
-	source            netip.Addr
-	// counts is false for a client that wakes nothing.
-	counts bool
-	// mayBrowse says that it would get the waiting page, had it spoken. Browsers connect ahead of their requests.
-	mayBrowse bool
-	// presence is as of the last sweep. Activator.mu covers it.
-	presence network.Presence
-}
-
-// gate is one port, with its queue.
+// gate is one of the activator's ports. It is the hold.Target of its own queue.
 type gate struct {
-	*Activator
-	current atomic.Pointer[Target]
+	activator *Activator
+	greet     func(hold.Conn)
+	current   atomic.Pointer[Target]
 	// withdrawn is when the port left its slice, in Unix nanoseconds; zero while it is published.
 	withdrawn atomic.Int64
-	kicks     chan struct{}
-
-	// Activator.mu covers the rest.
-	queue    []*held
-	finished int
-	dialing  int
-	tallied  tallied
-	backends map[netip.AddrPort]*backend
-	// newBackend is when the last one appeared.
-	newBackend time.Time
-
-	waking bool
-	// covered is the time before which an arrival is safe from a scale-down.
-	covered, wakeAfter, refusedAt time.Time
 }
 
 func newGate(a *Activator, target Target) *gate {
-	g := &gate{Activator: a, kicks: make(chan struct{}, 1), backends: map[netip.AddrPort]*backend{}}
+	g := &gate{activator: a}
 	g.current.Store(&target)
+	g.greet = a.room.NewGate(g).Greet
 	return g
 }
 
 func (g *gate) target() *Target { return g.current.Load() }
 
-func (g *gate) kick() {
-	select {
-	case g.kicks <- struct{}{}:
-	default:
+func (g *gate) Name() string { return g.target().Service.Name }
+
+// Workloads has the Service pay for the connections where it leads to none.
+func (g *gate) Workloads() []api.Ref {
+	target := g.target()
+	if len(target.Workloads) > 0 {
+		return target.Workloads
+	}
+	return []api.Ref{{Namespace: target.Service.Namespace, Kind: noWorkload, Name: target.Service.Name}}
+}
+
+const noWorkload = "Service"
+
+func (g *gate) Rules(ctx context.Context, source netip.Addr) Rules {
+	return g.activator.cluster.Rules(ctx, *g.target(), source)
+}
+
+func (g *gate) Offer(ctx context.Context) Offer { return g.activator.cluster.Offer(ctx, *g.target()) }
+
+func (g *gate) Wake(ctx context.Context, cause hold.Cause) (time.Time, error) {
+	text := "a connection to Service " + g.Name() + " is waiting"
+	if cause.Source.IsValid() {
+		text = fmt.Sprintf("%s connected to Service %s", cause.Source, g.Name())
+	}
+	return g.activator.cluster.Wake(ctx, *g.target(), wake.Cause{Text: text, FirstByte: cause.FirstByte})
+}
+
+func (g *gate) Failure(ctx context.Context) string {
+	return g.activator.cluster.Failure(ctx, *g.target())
+}
+
+func (g *gate) Refused(ctx context.Context) { g.activator.cluster.Refused(ctx, *g.target()) }
+
+func (g *gate) Checked(netip.Addr) {}
+
+func (g *gate) Retired() bool {
+	at := g.withdrawn.Load()
+	return g.activator.closing.Load() || at != 0 && time.Since(time.Unix(0, at)) > timing.LastArrivals
+}
+
+// observer is the hold.Observer of all the ports.
+type observer struct{ cluster Cluster }
+
+func (o observer) Load(ref api.Ref, count int) {
+	if ref.Kind != noWorkload {
+		o.cluster.Held(ref, count)
 	}
 }
 
-// wake starts a wake, unless one is running or an earlier one covers an arrival at this time.
-func (g *gate) wake(arrived time.Time, cause wake.Cause) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.waking || arrived.Before(g.covered) || time.Now().Before(g.wakeAfter) {
-		return
-	}
-	g.waking = true
-	go func() {
-		target := *g.target()
-		covered, err := g.cluster.Wake(g.ctx, target, cause)
-		g.mu.Lock()
-		if g.waking = false; err == nil {
-			g.covered = covered
-		} else {
-			g.wakeAfter = time.Now().Add(wakeRetry)
-		}
-		g.mu.Unlock()
-		if err != nil {
-			g.log.Warn("cannot wake yet", zap.Stringer("service", target.Service), zap.Error(err))
-		}
-		g.kick()
-	}()
-}
-
-func (g *gate) hold(c *held) {
-	g.mu.Lock()
-	evicted, from, admitted := g.room.admit(g, c)
-	if admitted {
-		g.queue = append(g.queue, c)
-		g.start()
-	}
-	loser := g
-	if evicted != nil {
-		loser = from
-	}
-	announce := (!admitted || evicted != nil) && time.Since(loser.refusedAt) > time.Minute
-	if announce {
-		loser.refusedAt = time.Now()
-	}
-	g.mu.Unlock()
-	g.kick()
-	if announce {
-		g.cluster.Refused(g.ctx, *loser.target())
-	}
-	if evicted != nil {
-		refuse(evicted.conn, refusedFull, "")
-	}
-	if !admitted {
-		refuse(c.conn, refusedFull, "")
-	}
-}
-
-// start runs the gate's loop, if it is not running.
-func (g *gate) start() {
-	if _, running := g.room.holding[g]; !running {
-		g.room.holding[g] = struct{}{}
-		go g.run()
-	}
-}
-
-// evict takes out the oldest connection whose client has finished, or failing that, if allowed, the newest.
-func (g *gate) evict(orNewest bool) *held {
-	i := slices.IndexFunc(g.queue, func(c *held) bool { return c.presence != network.Present })
-	if i >= 0 {
-		g.finished--
-	} else if i = len(g.queue) - 1; !orNewest {
-		return nil
-	}
-	c := g.queue[i]
-	g.queue = slices.Delete(g.queue, i, i+1)
-	return c
-}
-
-// run is the gate's loop. It ends when the gate holds nothing.
-func (g *gate) run() {
-	timer := time.NewTimer(tick)
-	defer timer.Stop()
-	var swept time.Time
-	for {
-		now := time.Now()
-		offer := g.cluster.Offer(g.ctx, *g.target())
-		if now.Sub(swept) >= 5*tick {
-			swept = now
-			g.sweep(offer, now)
-		}
-		g.mu.Lock()
-		pause := g.dispatch(offer, now)
-		g.room.tally(g, g.load(offer, now))
-		var newest time.Time
-		for _, c := range slices.Backward(g.queue) {
-			if c.counts {
-				newest = c.arrived
-				break
-			}
-		}
-		idle := len(g.queue) == 0 && g.dialing == 0
-		if idle {
-			g.queue = nil
-			delete(g.room.holding, g)
-		}
-		g.mu.Unlock()
-		if idle {
-			return
-		}
-		if !newest.IsZero() {
-			if offer.Asleep {
-				newest = now // it was put to sleep though connections wait, as when no leader heard of them
-			}
-			g.wake(newest, wake.Cause{Text: "a connection to Service " + g.target().Service.Name + " is waiting"})
-		}
-		timer.Reset(pause)
-		select {
-		case <-g.kicks:
-		case <-timer.C:
-		case <-g.ctx.Done():
-			return
-		}
-	}
-}
-
-// load counts the connections that wait for want of a pod. One that only passes through is left out: the pod's
-// own mean already has its client's last request, and the two together would start a needless panic.
-func (g *gate) load(offer Offer, now time.Time) int {
-	if !slices.ContainsFunc(offer.Backends, func(addr netip.AddrPort) bool { return g.backends[addr].proven }) {
-		return len(g.queue) + g.dialing - g.finished
-	}
-	if len(offer.Backends) < offer.Expected || len(g.queue) > 0 && now.Sub(g.queue[0].arrived) > timing.FencePatience {
-		return len(g.queue) - g.finished
-	}
-	return 0
-}
-
-// sweep ends the connections that have waited too long, those whose client has gone, and those that wait for their own pod.
-func (g *gate) sweep(offer Offer, now time.Time) {
-	g.mu.Lock()
-	waiting := slices.Clone(g.queue)
-	g.mu.Unlock()
-	seen := make([]network.Presence, len(waiting))
-	browsers := map[*held]*network.Head{}
-	for i, c := range waiting {
-		seen[i] = c.conn.Presence()
-		if h := c.browserRequest(); h != nil && len(offer.Backends) == 0 {
-			browsers[c] = h
-		}
-	}
-
-	var late, abandoned, circular, browsing []*held
-	g.mu.Lock()
-	surplus := -maxFinished
-	for i, c := range waiting {
-		if c.presence = seen[i]; c.presence == network.Finished {
-			surplus++
-		}
-	}
-	g.finished = 0
-	g.queue = slices.DeleteFunc(g.queue, func(c *held) bool {
-		switch _, isBrowser := browsers[c]; {
-		case c.presence == network.Gone:
-			abandoned = append(abandoned, c)
-		case c.presence == network.Finished && surplus > 0:
-			abandoned, surplus = append(abandoned, c), surplus-1
-		case len(offer.Backends) == 0 && slices.Contains(offer.Awaited, c.source):
-			circular = append(circular, c)
-		case isBrowser:
-			browsing = append(browsing, c)
-		case !now.Before(c.deadline):
-			late = append(late, c)
-		default:
-			if c.presence == network.Finished {
-				g.finished++
-			}
-			return false
-		}
-		g.room.leave(c)
-		return true
-	})
-	g.mu.Unlock()
-
-	for _, c := range abandoned {
-		drop(c.conn, refusedAbandoned)
-	}
-	for _, c := range circular {
-		drop(c.conn, refusedOwnPod) // as a Service with no ready pod would
-	}
-	if len(late)+len(browsing) > 0 {
-		failure := g.cluster.Failure(g.ctx, *g.target())
-		for _, c := range browsing {
-			go answerWaiting(c.conn, browsers[c], g.target().Service.Name, failure)
-		}
-		for _, c := range late {
-			go refuse(c.conn, refusedTimeout, failure)
-		}
-	}
-}
+func (observer) Holding(change int)            { metrics.Held.Add(float64(change)) }
+func (observer) Joined(change int)             { metrics.Proxied.Add(float64(change)) }
+func (observer) Delivered(after time.Duration) { metrics.WakeDuration.Observe(after.Seconds()) }
+func (observer) Refused(cause string)          { metrics.Refusals.WithLabelValues(cause).Inc() }

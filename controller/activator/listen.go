@@ -2,26 +2,16 @@ package activator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
-	"lull.dev/lull/controller/internal/knock"
-	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/internal/hold"
+	"lull.dev/lull/internal/knock"
 	"lull.dev/lull/internal/porter"
-)
-
-// Connections that have been accepted but not yet held or answered are bounded for each port, where the rest wait in the
-// kernel's backlog, and over all ports, where the rest are reset.
-const (
-	maxArrivingPerPort = 256
-	maxArriving        = 16384
 )
 
 // tcpPorts are the real network.Ports. The porter keeps a copy of each.
@@ -31,7 +21,7 @@ type tcpPorts struct {
 	// host is where to listen: everywhere, but for tests.
 	host     string
 	porter   porter.Client
-	arriving atomic.Int32
+	acceptor hold.Acceptor
 
 	mu        sync.Mutex
 	listeners map[uint16]*net.TCPListener
@@ -39,8 +29,9 @@ type tcpPorts struct {
 	marks map[*net.TCPListener]int
 }
 
-func newPorts(ctx context.Context, log *zap.Logger) *tcpPorts {
+func newPorts(ctx context.Context, observer hold.Observer, log *zap.Logger) *tcpPorts {
 	p := &tcpPorts{ctx: ctx, log: log, listeners: map[uint16]*net.TCPListener{}, marks: map[*net.TCPListener]int{}}
+	p.acceptor.Observer, p.acceptor.Log = observer, log
 	context.AfterFunc(ctx, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -51,7 +42,7 @@ func newPorts(ctx context.Context, log *zap.Logger) *tcpPorts {
 	return p
 }
 
-func (p *tcpPorts) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(network.Conn)) {
+func (p *tcpPorts) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(hold.Conn)) {
 	p.porter.Start(p.ctx, porter.Address, func(port porter.Port) {
 		serve := adopt(port.Number, port.Label)
 		if serve == nil {
@@ -65,25 +56,23 @@ func (p *tcpPorts) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) 
 		go func() {
 			select {
 			case <-informed:
-				p.accept(port.Listener, serve)
+				p.acceptor.Accept(port.Listener, serve)
 			case <-p.ctx.Done():
 			}
 		}()
 	})
 }
 
-func (p *tcpPorts) Open(port uint16, label []byte, serve func(network.Conn)) error {
+func (p *tcpPorts) Open(port uint16, label []byte, serve func(hold.Conn)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.listeners[port] == nil {
-		var config net.ListenConfig
-		config.SetMultipathTCP(false) // an MPTCP socket can be neither spliced cheaply nor asked for tcp_info
-		listener, err := config.Listen(p.ctx, "tcp", net.JoinHostPort(p.host, fmt.Sprint(port)))
+		listener, err := hold.Listen(p.ctx, net.JoinHostPort(p.host, fmt.Sprint(port)))
 		if err != nil {
 			return err
 		}
-		p.listeners[port] = listener.(*net.TCPListener)
-		go p.accept(p.listeners[port], serve)
+		p.listeners[port] = listener
+		go p.acceptor.Accept(p.listeners[port], serve)
 	}
 	p.porter.Keep(porter.Port{Number: port, Label: label, Listener: p.listeners[port]})
 	return nil
@@ -121,30 +110,5 @@ func (p *tcpPorts) mark(listener *net.TCPListener, change int) {
 	}
 	if err := knock.Mark(listener, p.marks[listener] > 0); err != nil {
 		p.log.Warn("cannot mark a port for a trial", zap.Stringer("port", listener.Addr()), zap.Error(err))
-	}
-}
-
-func (p *tcpPorts) accept(listener *net.TCPListener, serve func(network.Conn)) {
-	slots := make(chan struct{}, maxArrivingPerPort)
-	for {
-		slots <- struct{}{}
-		conn, err := listener.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			p.log.Warn("cannot accept a connection", zap.Stringer("port", listener.Addr()), zap.Error(err))
-			time.Sleep(100 * time.Millisecond) // out of descriptors: give others time to close
-			<-slots
-			continue
-		}
-		go func() {
-			defer func() { p.arriving.Add(-1); <-slots }()
-			if p.arriving.Add(1) > maxArriving {
-				drop(tcpConn{conn}, refusedFull.label)
-				return
-			}
-			serve(tcpConn{conn})
-		}()
 	}
 }

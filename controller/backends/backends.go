@@ -5,6 +5,7 @@ package backends
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -20,7 +21,7 @@ const ProxyNameLabel = "service.kubernetes.io/service-proxy-name"
 // Origin says what kind of thing a backend is.
 type Origin uint8
 
-// The origins. Pod covers every slice that is not Lull's.
+// The origins. Pod covers every slice that is not Lull's, but for the placeholders there, which count as the Activator.
 const (
 	Pod Origin = iota
 	Activator
@@ -39,6 +40,7 @@ type Backend struct {
 	UID  types.UID
 
 	Ready, Serving, Terminating bool
+	Placeholder                 bool
 }
 
 // OriginOf says what a slice lists.
@@ -123,6 +125,9 @@ func read(endpoint *discoveryv1.Endpoint, port uint16, origin Origin) (Backend, 
 	}
 	if ref := endpoint.TargetRef; ref != nil {
 		backend.Name, backend.UID = ref.Name, ref.UID
+		if origin == Pod && strings.HasPrefix(ref.Name, api.PlaceholderPrefix) {
+			backend.Origin, backend.Placeholder = Activator, true
+		}
 	}
 	return backend, true
 }

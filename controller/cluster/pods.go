@@ -31,7 +31,7 @@ func (w *Workload) Owns(pod *corev1.Pod) bool {
 	}
 	// An extra kind may own its pods through anything, so the webhook's finding stands in for the chain.
 	target, injected := pod.Annotations[api.Target]
-	return !injected || target == w.Ref.Target()
+	return (!injected || target == w.Ref.Target()) && owner.Kind != "Sleeper"
 }
 
 // Pods lists the workload's pods by name, terminating ones included and finished ones left out.

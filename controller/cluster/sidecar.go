@@ -37,11 +37,17 @@ func NeedsBypass(pod *corev1.Pod) bool {
 	return s != nil && !s.Ready && (s.RestartCount > 0 || s.State.Terminated != nil || SidecarFailure(pod) != "") && readyButForSidecar(pod)
 }
 
+// Serving is Ready, but for the gates of load balancers.
+func Serving(pod *corev1.Pod) bool {
+	s := sidecarStatus(pod)
+	return Ready(pod) || s != nil && s.Ready && readyButForSidecar(pod)
+}
+
 func readyButForSidecar(pod *corev1.Pod) bool {
 	// An init container that has ended well counts as ready too.
 	unready := func(s corev1.ContainerStatus) bool { return !s.Ready && s.Name != api.SidecarContainer }
 	closed := func(gate corev1.PodReadinessGate) bool {
-		return gate.ConditionType != api.NEGReadinessGate && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return !api.BalancerGate(string(gate.ConditionType)) && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == gate.ConditionType && c.Status == corev1.ConditionTrue
 		})
 	}

@@ -16,6 +16,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/internal/healthcheck"
+	"lull.dev/lull/internal/limits"
 	"lull.dev/lull/internal/metering"
 	"lull.dev/lull/internal/serviceport"
 	"lull.dev/lull/internal/wire"
@@ -29,6 +30,17 @@ type Subject struct {
 	HPA      *autoscalingv2.HorizontalPodAutoscaler
 	// Dependents are the workloads whose depends-on names this one.
 	Dependents []*Workload
+	// Placeholders are its placeholder pods, those that are leaving or have ended too.
+	Placeholders []*corev1.Pod
+
+	// View.Subject leaves the rest for obstacle.Route to fill in.
+
+	// PlaceholderFor says why placeholders stand in for it while it sleeps. It is empty where the activator alone does.
+	PlaceholderFor string
+	// NoPlaceholder says why none may.
+	NoPlaceholder string
+	// Balanced says that a cloud's load balancer sends clients straight to its pods.
+	Balanced bool
 }
 
 // Subject reads the objects around a workload.
@@ -38,6 +50,9 @@ func (v *View) Subject(ctx context.Context, m *Managed) (s *Subject, err error) 
 		return nil, err
 	}
 	if s.Services, err = v.Services(ctx, m.Workload, s.Pods); err != nil {
+		return nil, err
+	}
+	if s.Placeholders, err = v.Placeholders(ctx, m.Ref); err != nil {
 		return nil, err
 	}
 	if s.HPA, err = v.HPA(ctx, m.Ref); err != nil {
@@ -64,13 +79,18 @@ func (v *View) HPA(ctx context.Context, ref api.Ref) (*autoscalingv2.HorizontalP
 
 // WakeServices are the Services through which the activator stands in for the workload.
 func (s *Subject) WakeServices() []*corev1.Service {
+	return slices.DeleteFunc(s.EntryServices(), s.Covers)
+}
+
+// EntryServices are the Services through which a client wakes the workload, at the activator or at a placeholder.
+func (s *Subject) EntryServices() []*corev1.Service {
 	return slices.DeleteFunc(slices.Clone(s.Services), func(service *corev1.Service) bool {
-		return slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone ||
-			!slices.ContainsFunc(service.Spec.Ports, serviceport.IsTCP)
+		return slices.Contains(s.Settings.IgnoreServices, service.Name) ||
+			!s.Covers(service) && (serviceport.Headless(service) || !slices.ContainsFunc(service.Spec.Ports, serviceport.IsTCP))
 	})
 }
 
-// WakePorts are the target ports on which a connection wakes the workload.
+// WakePorts are the target ports on which a connection to the activator wakes the workload.
 func (s *Subject) WakePorts() (ports []intstr.IntOrString) {
 	for _, service := range s.WakeServices() {
 		for _, port := range service.Spec.Ports {
@@ -104,6 +124,11 @@ func (v *View) Metering(ctx context.Context, ref api.Ref) (wire.Metering, error)
 func (v *View) MeteringOf(ctx context.Context, s *Subject) (m wire.Metering, err error) {
 	m = metering.Of(&s.Settings, s.Services, Ports(&s.Template.Spec), s.HPA != nil)
 	m.PortForwards = portForwards(s, time.Now())
+	m.Balanced = s.Balanced
+	if s.IsSet() {
+		m.Inside = Addrs(s.Pods[:min(len(s.Pods), limits.InsidePods)]...)
+		m.Relays = Addrs(s.Placeholders[:min(len(s.Placeholders), limits.InsidePods)]...)
+	}
 	if len(s.Settings.IgnoreCIDRs)+len(s.Settings.IgnoreNamespaces) > 0 {
 		m.IgnoreFrom, err = v.ignoredAddresses(ctx, &s.Settings)
 	}

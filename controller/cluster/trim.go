@@ -119,8 +119,9 @@ func trimTemplate(template *corev1.PodTemplateSpec) {
 			ephemeral = append(ephemeral, corev1.Volume{Name: volume.Name, VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
 		}
 	}
-	template.Annotations, template.Spec = trimAnnotations(template.Annotations), trimPodSpec(template.Spec)
-	template.Spec.Volumes = ephemeral
+	spec := trimPodSpec(template.Spec)
+	spec.Volumes, spec.Hostname, spec.Subdomain = ephemeral, template.Spec.Hostname, template.Spec.Subdomain
+	template.Annotations, template.Spec = trimAnnotations(template.Annotations), spec
 }
 
 func trimPodSpec(spec corev1.PodSpec) corev1.PodSpec {

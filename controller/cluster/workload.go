@@ -43,6 +43,9 @@ type Workload struct {
 	Selector     labels.Selector
 	// Template is trimmed like a cached pod. For a kind that has none, it holds the selector's labels.
 	Template corev1.PodTemplateSpec
+	// Subdomain is the Service under whose name each pod has one of its own.
+	Subdomain    string
+	firstOrdinal int32
 	// LosesVolumes says that scaling down would delete volume claims.
 	LosesVolumes bool
 	// TemplateHash changes with the pod template.
@@ -183,6 +186,7 @@ func Convert(kind kinds.Kind, object client.Object) *Workload {
 		w.Replicas, w.Template, w.Selector = ptr.Deref(o.Spec.Replicas, 1), o.Spec.Template, selectorOf(o.Spec.Selector)
 		w.Unobserved = o.Status.ObservedGeneration < o.Generation
 		w.revision = o.Status.UpdateRevision
+		w.Subdomain, w.firstOrdinal = o.Spec.ServiceName, ptr.Deref(o.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start
 		policy := o.Spec.PersistentVolumeClaimRetentionPolicy
 		w.LosesVolumes = policy != nil && policy.WhenScaled == appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	case *unstructured.Unstructured:

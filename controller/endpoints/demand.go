@@ -26,6 +26,8 @@ const (
 type Demand struct {
 	Services []string
 	Need     Need
+	// Covered are those in which a placeholder stands, and so need nothing.
+	Covered []string
 }
 
 // demands are those of one term. A new leader starts with none, so their absence proves nothing.
@@ -44,11 +46,11 @@ func (d *demands) set(ref api.Ref, demand *Demand) (affected []types.NamespacedN
 		d.byService = map[types.NamespacedName]map[api.Ref]Need{}
 	}
 	old, known := d.byWorkload[ref]
-	if known && demand != nil && old.Need == demand.Need && slices.Equal(old.Services, demand.Services) {
+	if known && demand != nil && old.Need == demand.Need && slices.Equal(old.Services, demand.Services) && slices.Equal(old.Covered, demand.Covered) {
 		return nil
 	}
 	delete(d.byWorkload, ref)
-	for _, name := range old.Services {
+	for _, name := range slices.Concat(old.Services, old.Covered) {
 		key := types.NamespacedName{Namespace: ref.Namespace, Name: name}
 		if delete(d.byService[key], ref); len(d.byService[key]) == 0 {
 			delete(d.byService, key)
@@ -59,12 +61,15 @@ func (d *demands) set(ref api.Ref, demand *Demand) (affected []types.NamespacedN
 		return affected
 	}
 	d.byWorkload[ref] = *demand
-	for _, name := range demand.Services {
+	for i, name := range slices.Concat(demand.Services, demand.Covered) {
 		key := types.NamespacedName{Namespace: ref.Namespace, Name: name}
 		if d.byService[key] == nil {
 			d.byService[key] = map[api.Ref]Need{}
 		}
 		d.byService[key][ref], affected = demand.Need, append(affected, key)
+		if i >= len(demand.Services) {
+			d.byService[key][ref] = Nothing
+		}
 	}
 	return affected
 }

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/controller/internal/peers"
+	"lull.dev/lull/internal/knock"
 )
 
 // Banner is how an activator of the first release answers a client that closes its side without sending anything. Later

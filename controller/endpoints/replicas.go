@@ -15,8 +15,8 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/cluster"
-	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/knock"
 )
 
 // HealthPort serves the controller's /healthz and /readyz.

@@ -61,7 +61,7 @@ func standsFor(service *corev1.Service, all []*discoveryv1.EndpointSlice, port s
 }
 
 func readyBackends(all []*discoveryv1.EndpointSlice, port string) []backends.Backend {
-	return slices.DeleteFunc(backends.Of(all, port), func(b backends.Backend) bool { return !b.Ready || b.Origin == backends.Activator })
+	return slices.DeleteFunc(backends.Of(all, port), func(b backends.Backend) bool { return !b.Ready || b.Origin == backends.Activator && !b.Placeholder })
 }
 
 // Probe dials the Service, to read this node's proxy. The beacon shows that a proxy has followed, and this that the

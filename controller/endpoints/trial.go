@@ -15,8 +15,8 @@ import (
 
 	"lull.dev/lull/controller/backends"
 	"lull.dev/lull/controller/cluster"
-	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/internal/knock"
 	"lull.dev/lull/internal/serviceport"
 )
 
@@ -81,8 +81,7 @@ func clusterAddress(service *corev1.Service, port corev1.ServicePort) netip.Addr
 // that refuses may only be unused, so long as another does not.
 func (p *Publisher) TryPods(ctx context.Context, ways []Way) (served []Way, failed route.Wait) {
 	if p.canary.refuses(ctx, p) {
-		return nil, route.For("the network to serve one Service by two port numbers, as the activator needs. Service " + canary +
-			" shows that it does not, like OVN-Kubernetes before 1.2")
+		return nil, route.Wait{Goal: route.SecondPort, Service: canary}
 	}
 	replicas := p.replicas.Load()
 	if len(ways) == 0 || replicas == nil {
@@ -119,7 +118,7 @@ func (p *Publisher) TryServices(ctx context.Context, ways []Way) route.Wait {
 		}
 		all, _ := p.View.Slices(ctx, way.port.Service) // with an error the activator is not found
 		listed := slices.DeleteFunc(backends.Of(all, way.port.Name), func(b backends.Backend) bool { return !b.Ready })
-		i := slices.IndexFunc(listed, func(b backends.Backend) bool { return b.Origin == backends.Activator })
+		i := slices.IndexFunc(listed, func(b backends.Backend) bool { return b.Origin == backends.Activator && !b.Placeholder })
 		knocks := 1 + int(math.Log(1/missOdds)*float64(len(listed)))
 		if i < 0 || !p.Arrives(ctx, listed[i].AddrPort.Port(), way.address, knocks) {
 			return route.Wait{Goal: route.ActivatorIn, Reader: route.Proxy, Service: way.port.Service.Name, Detail: way.address.String()}

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/controller/internal/clustertest"
-	"lull.dev/lull/controller/internal/knock"
 	"lull.dev/lull/controller/internal/network"
+	"lull.dev/lull/internal/knock"
 )
 
 // answering is a network in which each address gives its answers in turn. Any other is open.

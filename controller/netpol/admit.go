@@ -10,11 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"lull.dev/lull/internal/timing"
 )
 
 // A container can connect a second or two before the kubelet reports its pod's address.
 const (
-	identifyFor   = 3 * time.Second
+	identifyFor   = timing.UnknownSource
 	identifyEvery = 100 * time.Millisecond
 )
 

@@ -1,5 +1,5 @@
 // Package netpol evaluates NetworkPolicies, so that the activator is neither a way round them nor shut
-// out by them. It follows the rules of the networking.k8s.io API, for TCP.
+// out by them. It follows the rules of the networking.k8s.io API.
 package netpol
 
 import (
@@ -34,6 +34,8 @@ type Target struct {
 	Namespace string
 	Labels    map[string]string
 	Ports     []corev1.ContainerPort
+	// Protocol is that by which they are called. Empty means TCP.
+	Protocol corev1.Protocol
 }
 
 // TargetOf describes the pods that a workload has, or will have.
@@ -180,7 +182,7 @@ func (c *Checker) destination(ctx context.Context, target Target, withAddrs bool
 	if err != nil {
 		return nil, err
 	}
-	destination.ports = target.Ports
+	destination.ports, destination.protocol = target.Ports, target.Protocol
 	if !withAddrs {
 		return destination, nil
 	}

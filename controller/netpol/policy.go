@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
 )
 
 // party is one end of a connection. One with no namespace is not a pod.
@@ -21,9 +22,11 @@ type party struct {
 	labels          labels.Set
 	ports           []corev1.ContainerPort
 	addrs           []netip.Addr
+	// protocol is that by which it is called. Empty means TCP.
+	protocol corev1.Protocol
 }
 
-// span is a range of TCP ports, both ends included.
+// span is a range of ports, both ends included.
 type span struct{ first, last int32 }
 
 type direction int
@@ -136,14 +139,14 @@ func (r rule) matches(home string, other *party) bool {
 	})
 }
 
-// open appends the TCP ports of the destination that the rule opens.
+// open appends the ports of the destination that the rule opens.
 func (r rule) open(spans []span, destination *party) []span {
 	if len(r.ports) == 0 {
 		return append(spans, span{0, 65535})
 	}
 	for _, port := range r.ports {
 		switch {
-		case port.Protocol != nil && *port.Protocol != corev1.ProtocolTCP:
+		case ptr.Deref(port.Protocol, corev1.ProtocolTCP) != cmp.Or(destination.protocol, corev1.ProtocolTCP):
 		case port.Port == nil:
 			spans = append(spans, span{0, 65535})
 		case port.EndPort != nil:
@@ -163,7 +166,7 @@ func (p *party) resolve(port intstr.IntOrString) int32 {
 		return port.IntVal
 	}
 	for _, declared := range p.ports {
-		if declared.Name == port.StrVal && cmp.Or(declared.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
+		if declared.Name == port.StrVal && cmp.Or(declared.Protocol, corev1.ProtocolTCP) == cmp.Or(p.protocol, corev1.ProtocolTCP) {
 			return declared.ContainerPort
 		}
 	}

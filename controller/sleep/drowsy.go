@@ -20,6 +20,9 @@ func (d *decider) fallAsleep() Decision {
 		Recheck: drowsyRecheck,
 		Verdict: verdict(api.ReasonFallingAsleep, "It is quiet, so its Services are being handed to the activator. Any traffic calls this off."),
 	}
+	if d.PlaceholderFor != "" {
+		decision.Message = "It is quiet, so its Services are being handed to a placeholder pod. Any traffic calls this off."
+	}
 	drowsy, begun := d.Phase.(unit.Drowsy)
 	if d.routes.Blocked.Pending() {
 		return d.giveUp(d.routes.Blocked)
@@ -37,11 +40,11 @@ func (d *decider) fallAsleep() Decision {
 		d.LastSleep.At = d.now
 		return d.scaleToZero()
 	}
-	if d.now.Sub(drowsy.Since) > d.stallLimit()+2*d.Grace {
+	if d.now.Sub(drowsy.Since) > d.stallLimit()+2*d.Grace+d.routes.Stale {
 		return d.giveUp(awaited)
 	}
 	d.Phase = drowsy
-	if left := drowsy.GraceLeft(d.Grace, d.now); drowsy.AwaitsNodes() && left > 0 {
+	if left := drowsy.GraceLeft(d.graceOf(drowsy.Step), d.now); drowsy.AwaitsNodes() && left > 0 {
 		decision.Recheck = min(decision.Recheck, left)
 	}
 	if drowsy.Step == unit.AwaitingSamples {
@@ -51,8 +54,11 @@ func (d *decider) fallAsleep() Decision {
 }
 
 func (d *decider) giveUp(awaited route.Wait) Decision {
-	d.Stall = unit.Stall{Awaited: awaited.String(), Until: d.now.Add(d.stallLimit())}
-	if awaited.Unfit() {
+	d.Stall.Awaited, d.Stall.Until = awaited.String(), d.now.Add(d.stallLimit())
+	if awaited.NeedsOrdinaryBackend() && d.mayUsePlaceholder {
+		d.Stall.NeedsOrdinaryBackend, d.Stall.Until = true, d.now.Add(d.Settings.IdleAfter/2)
+		d.Stall.Awaited += ". The next try is with a placeholder"
+	} else if awaited.Unfit() {
 		d.Stall.Until = d.now.Add(timing.UnfitNetworkRest)
 		d.Stall.Awaited += ". The next try is in " + brief(timing.UnfitNetworkRest) + ", or on `kubectl lull sleep`"
 	}
@@ -111,7 +117,7 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		drowsy.Enter(unit.AwaitingWithdrawal, d.now)
 	}
 	if drowsy.Step == unit.AwaitingWithdrawal {
-		if !drowsy.AwaitsProof(d.Grace, d.now) {
+		if !drowsy.AwaitsProof(d.graceOf(drowsy.Step), d.now) {
 			return proxiesToFollow
 		}
 		if lagging := cmp.Or(d.nodes.Covering(drowsy.StepSince), d.routes.Confirming); lagging.Pending() {

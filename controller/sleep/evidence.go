@@ -57,6 +57,8 @@ func (d *decider) evidence() evidence {
 			seen.starting = true
 		case fresh && checksBusy && sample.Work == "" && (sample.Fault == "" || d.now.Sub(readySince(pod)) <= d.Metering.Freshness()):
 			seen.doubt = verdict(api.ReasonStarting, "Waiting for pod %s to answer %sbusy-check. If its sidecar is older than that setting, restart it.", pod.Name, api.Prefix)
+		case fresh && len(d.Metering.UDPPorts) > 0 && !sample.CountsUDP:
+			seen.doubt = verdict(api.ReasonStarting, "Waiting for pod %s to count UDP. If its sidecar is too old for that, restart it.", pod.Name)
 		case fresh && sample.Fault != "":
 			return grave(verdict(api.ReasonStatsMissing, "The sidecar of pod %s cannot measure its traffic: %.300q.", pod.Name, sample.Fault))
 		case fresh && checksBusy && sample.Work == wire.Working:

@@ -11,6 +11,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/internal/route"
+	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/internal/wire"
 )
@@ -38,6 +39,16 @@ type Snapshot struct {
 	// routes are read only while the workload is drowsy or asleep, and nodes while it is drowsy.
 	routes route.Progress
 	nodes  route.Proof
+	// mayUsePlaceholder says that it has none, but could.
+	mayUsePlaceholder bool
+}
+
+// graceOf is the time that a step gives to the readers that cannot be observed.
+func (s *Snapshot) graceOf(step unit.Step) time.Duration {
+	if step == unit.AwaitingWithdrawal {
+		return max(s.Grace, s.routes.Stale)
+	}
+	return s.Grace
 }
 
 // Action is the write that a decision asks for.

@@ -25,6 +25,7 @@ import (
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/beacon"
+	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/internal/syncmap"
 	"lull.dev/lull/controller/internal/unit"
@@ -34,6 +35,7 @@ import (
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
 	"lull.dev/lull/internal/readers"
+	"lull.dev/lull/internal/serviceport"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -52,10 +54,12 @@ type Reconciler struct {
 	Waker      *wake.Waker
 	Policies   *netpol.Checker
 	Readers    *readers.Finder
-	Events     record.EventRecorder
-	Log        logr.Logger
-	Paused     bool
-	Grace      time.Duration
+	// Placeholders may be nil, for none.
+	Placeholders *placeholders.Keeper
+	Events       record.EventRecorder
+	Log          logr.Logger
+	Paused       bool
+	Grace        time.Duration
 
 	cluster.Trigger[api.Ref]
 	tracked leader.PerTerm[syncmap.Map[api.Ref, *tracked]]
@@ -85,7 +89,8 @@ type tracked struct {
 	scrapers []netip.Addr
 	callers  callers
 	// ways are those that served when the sleep began.
-	ways []endpoints.Way
+	ways         []endpoints.Way
+	placeholders placeholders.Memory
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }
@@ -99,7 +104,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref api.Ref) (reconcile.Resu
 		err = r.forget(ctx, ref, nil)
 	case err != nil:
 	case !m.Enabled:
-		err = r.release(ctx, m)
+		again, err = r.release(ctx, m)
 	default:
 		again, err = r.step(ctx, m)
 	}
@@ -127,7 +132,7 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	}
 	now := time.Now()
 	decision, next := decide(s, t.unit, now)
-	if t.unit.Step() == unit.NotDrowsy && next.Step() != unit.NotDrowsy { // knocks are made only for a sleep that is about to begin
+	if t.unit.Step() == unit.NotDrowsy && next.Step() != unit.NotDrowsy && len(s.WakeServices()) > 0 { // knocks are made only for a sleep that is about to begin
 		if t.ways, s.routes.Blocked = r.Publisher.TryPods(ctx, r.Publisher.Ways(ctx, s.Subject)); s.routes.Blocked.Pending() {
 			decision, next = decide(s, t.unit, now)
 		}
@@ -161,7 +166,9 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 			err = suspend.Of(r.View, m.Workload).Release(ctx)
 		}
 	}
-	err = errors.Join(err, r.tendPods(ctx, &decision, now), r.explain(ctx, t, sleeper, &s, &decision, now))
+	due, keepErr := r.Placeholders.Keep(ctx, s.Subject, placeholderNeed(&decision), &t.placeholders)
+	decision.Recheck = min(decision.Recheck, cmp.Or(due, decision.Recheck))
+	err = errors.Join(err, keepErr, r.tendPods(ctx, &decision, now), r.explain(ctx, t, sleeper, &s, &decision, now))
 	if decision.State == v1alpha1.Unmanaged {
 		err = errors.Join(err, r.sidecars().Release(ctx, m.Ref))
 	}
@@ -223,10 +230,25 @@ func demandOf(s *cluster.Subject, d *Decision) *endpoints.Demand {
 	case d.State == v1alpha1.Unmanaged:
 		return &demand
 	}
-	for _, service := range s.WakeServices() {
-		demand.Services = append(demand.Services, service.Name)
+	bypass := demand.Need != endpoints.Activator && slices.ContainsFunc(s.Pods, cluster.NeedsBypass)
+	for _, service := range s.EntryServices() {
+		if !s.Covers(service) || bypass && len(serviceport.TCP(service)) > 0 {
+			demand.Services = append(demand.Services, service.Name)
+		} else {
+			demand.Covered = append(demand.Covered, service.Name)
+		}
 	}
 	return &demand
+}
+
+func placeholderNeed(d *Decision) placeholders.Need {
+	switch {
+	case d.Reason == api.ReasonStopped || d.Reason == api.ReasonScaledToZero:
+		return placeholders.None
+	case d.State == v1alpha1.Drowsy || d.State == v1alpha1.Asleep:
+		return placeholders.Standing
+	}
+	return placeholders.UntilServed
 }
 
 // explain writes the Sleeper and the Events.

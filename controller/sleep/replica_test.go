@@ -30,14 +30,14 @@ import (
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/beacon"
 	"lull.dev/lull/controller/internal/clustertest"
-	"lull.dev/lull/controller/internal/knock"
-	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/controller/stats"
 	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/hold"
 	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/knock"
 	"lull.dev/lull/internal/wire"
 )
 
@@ -68,7 +68,7 @@ type replica struct {
 	catchUpAt map[reflect.Type]time.Time
 
 	// world.mu covers the rest.
-	ports    map[uint16]func(network.Conn)
+	ports    map[uint16]func(hold.Conn)
 	informed <-chan struct{}
 	samples  map[string]stats.Observed
 	changed  func(api.Ref)
@@ -81,7 +81,7 @@ type untold struct{ *activator.Backing }
 func (untold) Held(api.Ref, int) {}
 
 func (h *history) start(pod *controllerPod) {
-	r := &replica{history: h, pod: pod, catchUpAt: map[reflect.Type]time.Time{}, ports: map[uint16]func(network.Conn){}, samples: map[string]stats.Observed{}}
+	r := &replica{history: h, pod: pod, catchUpAt: map[reflect.Type]time.Time{}, ports: map[uint16]func(hold.Conn){}, samples: map[string]stats.Observed{}}
 	r.ctx, r.kill = context.WithCancel(h.ctx)
 	r.manager = &clustertest.Manager{Cache: clustertest.NewCache(h.api)}
 	kube := &clustertest.Client{API: h.api, Travel: r.travel, Patched: func(before, after *appsv1.Deployment) { h.patches <- patch{before, after} }}
@@ -248,7 +248,7 @@ func (r *replica) dialBeacon(_ context.Context, address netip.AddrPort) (port in
 
 // The activator's ports.
 
-func (r *replica) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(network.Conn)) {
+func (r *replica) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) func(hold.Conn)) {
 	var labels map[uint16][]byte
 	r.with(func() { labels, r.informed = maps.Clone(r.pod.labels), informed })
 	for port, label := range labels {
@@ -256,7 +256,7 @@ func (r *replica) Inherit(informed <-chan struct{}, adopt func(uint16, []byte) f
 	}
 }
 
-func (r *replica) Open(port uint16, label []byte, serve func(network.Conn)) error {
+func (r *replica) Open(port uint16, label []byte, serve func(hold.Conn)) error {
 	r.with(func() { r.pod.labels[port], r.ports[port] = label, serve })
 	return nil
 }
@@ -304,18 +304,18 @@ type request struct {
 	staysOpen time.Duration
 }
 
-func (c *request) Source() netip.Addr          { return netip.MustParseAddr("10.244.9.9") }
-func (c *request) Head() (*network.Head, bool) { return nil, true }
-func (c *request) Presence() network.Presence  { return network.Present }
-func (c *request) Answer([]byte)               { c.Reset() }
-func (c *request) Close()                      { c.Reset() }
-func (c *request) Reset()                      { c.with(func() { c.failf("the activator turned a request away") }) }
-func (c *request) Run()                        { time.Sleep(c.staysOpen) }
-func (c *request) Greeting(time.Duration) network.Greeting {
-	return network.Greeting{FirstByte: time.Now()}
+func (c *request) Source() netip.Addr       { return netip.MustParseAddr("10.244.9.9") }
+func (c *request) Head() (*hold.Head, bool) { return nil, true }
+func (c *request) Presence() hold.Presence  { return hold.Present }
+func (c *request) Answer([]byte)            { c.Reset() }
+func (c *request) Close()                   { c.Reset() }
+func (c *request) Reset()                   { c.with(func() { c.failf("the activator turned a request away") }) }
+func (c *request) Run()                     { time.Sleep(c.staysOpen) }
+func (c *request) Greeting(time.Duration) hold.Greeting {
+	return hold.Greeting{FirstByte: time.Now()}
 }
 
-func (c *request) Join(ctx context.Context, backend netip.AddrPort, _ func() bool) (pipe network.Pipe, err error) {
+func (c *request) Join(ctx context.Context, backend netip.AddrPort, _ bool, _ func() bool) (pipe hold.Pipe, err error) {
 	c.with(func() {
 		if ctx.Err() != nil || !c.serve(c.entrance, backend) {
 			err = errors.New("connection refused")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/controller/wake"
@@ -72,29 +74,45 @@ func (r *Reconciler) deleteSleeper(ctx context.Context, sleeper *v1alpha1.Sleepe
 }
 
 // release hands back a workload whose namespace has left. The Sleeper goes last, so that a new leader can
-// tell that there is work left.
-func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) error {
+// tell that there is work left, and since it takes the placeholders with it.
+func (r *Reconciler) release(ctx context.Context, m *cluster.Managed) (again time.Duration, err error) {
 	if m.Asleep() {
 		_, err := r.Waker.Wake(ctx, m.Ref, wake.Cause{Text: "Lull no longer manages its namespace"})
-		return err // the wake's own writes bring the next reconcile
+		return 0, err // the wake's own writes bring the next reconcile
 	}
-	if marked := HasState(m.Annotations); marked || r.View.Sleeper(ctx, m.Ref) != nil {
+	sleeper := r.View.Sleeper(ctx, m.Ref)
+	if HasState(m.Annotations) || sleeper != nil {
 		if err := Unmark(ctx, r.View, r.Client, m.Workload); err != nil {
-			return err
+			return 0, err
 		}
 	}
+	pods, podsErr := r.View.Pods(ctx, m.Workload)
+	standIns, standInsErr := r.View.Placeholders(ctx, m.Ref)
 	// Its pods keep their sidecars until they are replaced, and a broken one must not take the app with it.
+	broken := slices.ContainsFunc(pods, cluster.NeedsBypass) && !r.View.Leaving()
+	if err := errors.Join(podsErr, standInsErr); err != nil {
+		return 0, err
+	} else if !broken && len(standIns) == 0 {
+		return 0, r.forget(ctx, m.Ref, nil)
+	}
+	s, err := r.View.Subject(ctx, m)
+	if err != nil {
+		return 0, err
+	}
 	var bypass *endpoints.Demand
-	if pods, err := r.View.Pods(ctx, m.Workload); err != nil {
-		return err
-	} else if slices.ContainsFunc(pods, cluster.NeedsBypass) && !r.View.Leaving() {
-		s, err := r.View.Subject(ctx, m)
-		if err != nil {
-			return err
-		}
+	if broken {
 		bypass = demandOf(s, &Decision{State: v1alpha1.Unmanaged})
 	}
-	return r.forget(ctx, m.Ref, bypass)
+	need := placeholders.UntilServed
+	if m.Suspended() {
+		need = placeholders.None
+	}
+	again, err = r.Placeholders.Keep(ctx, s, need, &r.track(m, sleeper).placeholders)
+	if err != nil || slices.ContainsFunc(standIns, cluster.Standing) {
+		r.Publisher.Demand(m.Ref, bypass)
+		return again, err
+	}
+	return again, r.forget(ctx, m.Ref, bypass)
 }
 
 // forget drops all that is kept for a workload, but for a demand that is to remain.

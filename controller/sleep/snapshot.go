@@ -26,6 +26,12 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if s.Subject, err = r.View.Subject(ctx, m); err != nil {
 		return s, err
 	}
+	network := obstacle.Network{Readers: r.Readers, Placeholders: r.Placeholders.Allowed(), NeedsOrdinaryBackend: t.unit.Stall.NeedsOrdinaryBackend}
+	stranded, err := obstacle.Route(ctx, s.Subject, network)
+	if err != nil {
+		return s, err
+	}
+	s.mayUsePlaceholder = s.PlaceholderFor == "" && s.NoPlaceholder == ""
 	if s.Metering, err = r.View.MeteringOf(ctx, s.Subject); err != nil {
 		return s, err
 	}
@@ -35,7 +41,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if ignoresTooMany {
 		s.Metering.IgnoreFrom = nil
 	}
-	if s.Obstacle, err = r.obstacle(ctx, s.Subject, ignoresTooMany, r.refusedCaller(ctx, t, &s)); err != nil {
+	if s.Obstacle, err = r.obstacle(ctx, s.Subject, stranded, ignoresTooMany, r.refusedCaller(ctx, t, &s)); err != nil {
 		return s, err
 	}
 	if t.unit.State() == v1alpha1.Asleep && !m.Suspended() {
@@ -46,7 +52,8 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if drowsy, is := t.unit.Phase.(unit.Drowsy); is {
 		s.nodes = r.Beacon.Proof()
 		followed := !s.nodes.Covering(drowsy.StepSince).Pending()
-		s.routes = r.routes(ctx, s.Subject, followed && drowsy.AwaitsProof(r.Grace, time.Now()))
+		s.routes = r.covered(ctx, s.Subject, t)
+		s.routes = s.routes.And(r.routes(ctx, s.Subject, followed && drowsy.AwaitsProof(s.graceOf(drowsy.Step), time.Now())))
 		s.routes.Trying = proxiesToLearn
 		t.ways = endpoints.Remaining(t.ways, s.WakeServices())
 		if followed && drowsy.AwaitsTrial(r.Grace, time.Now()) {
@@ -55,7 +62,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 			s.routes.Refusing = r.Publisher.Refusal(ctx, t.ways)
 		}
 	} else if m.Asleep() {
-		s.routes = r.routes(ctx, s.Subject, false)
+		s.routes = r.covered(ctx, s.Subject, t).And(r.routes(ctx, s.Subject, false))
 	}
 	return s, nil
 }
@@ -93,7 +100,7 @@ func (r *Reconciler) refusedCaller(ctx context.Context, t *tracked, s *Snapshot)
 }
 
 // obstacle gives the first thing that rules out sleep, with what only the controller can tell.
-func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTooMany bool, refusedCaller string) (Verdict, error) {
+func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, stranded obstacle.Verdict, ignoresTooMany bool, refusedCaller string) (Verdict, error) {
 	found, err := obstacle.First(s, obstacle.Around{
 		Dependencies: func() (problem string, err error) {
 			_, problem, err = r.View.Dependencies(ctx, s.Managed)
@@ -101,11 +108,12 @@ func (r *Reconciler) obstacle(ctx context.Context, s *cluster.Subject, ignoresTo
 		},
 		IgnoresTooMany: ignoresTooMany,
 		APIServer:      func() (obstacle.Verdict, error) { return obstacle.FromAPIServer(ctx, r.View, s) },
-		Readers:        func() (obstacle.Verdict, error) { return obstacle.FromReaders(ctx, r.Readers, s) },
+		Stranded:       stranded,
 		Activator:      func() obstacle.Verdict { return r.activatorObstacle(s.WakeServices()) },
 		Policy: func() (string, error) {
 			problem, err := r.Policies.TenantObstacle(ctx, netpol.TargetOf(s.Managed), s.WakePorts())
-			return cmp.Or(problem, refusedCaller), err
+			hop, hopErr := r.Policies.PlaceholderObstacle(ctx, s)
+			return cmp.Or(problem, hop, refusedCaller), cmp.Or(err, hopErr)
 		},
 	})
 	return Verdict(found), err
@@ -123,7 +131,19 @@ func (r *Reconciler) activatorObstacle(services []*corev1.Service) obstacle.Verd
 	return obstacle.Verdict{}
 }
 
-// routes reads the workload's routes. The proxy's take dials, so they are read only once nothing else is awaited.
+// covered reads the routes through placeholders.
+func (r *Reconciler) covered(ctx context.Context, s *cluster.Subject, t *tracked) route.Progress {
+	var balanced []route.Route
+	for _, service := range s.Covered() {
+		for _, own := range r.Publisher.Routes(ctx, service, s.Ref, s.Pods) {
+			own.Readings = slices.DeleteFunc(own.Readings, func(reading route.Reading) bool { return reading.Reader != route.LoadBalancer })
+			balanced = append(balanced, own)
+		}
+	}
+	return r.Placeholders.Progress(ctx, s, &t.placeholders).And(route.ProgressOf(balanced))
+}
+
+// routes reads the routes through the activator. The proxy's take dials, so they are read only once nothing else is awaited.
 func (r *Reconciler) routes(ctx context.Context, s *cluster.Subject, awaitsProof bool) route.Progress {
 	services := s.WakeServices()
 	var routes []route.Route

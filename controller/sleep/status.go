@@ -67,16 +67,22 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Deci
 		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: u.Backoff,
 		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, u, d, now), Conditions: slices.Clone(before.Conditions),
 	}
+	status.PlaceholderFor = s.PlaceholderFor
+	for _, pod := range s.Placeholders {
+		if cluster.Standing(pod) {
+			status.Placeholders++
+		}
+	}
 	if d.State == v1alpha1.Asleep {
 		status.TemplateHash = u.LastSleep.Template
 		if len(s.Pods) > 0 {
 			status.State = v1alpha1.Drowsy
 		}
 	}
-	if r.Proxied || d.State == v1alpha1.Drowsy || d.Reason == api.ReasonIdled || d.State == v1alpha1.Waking {
+	if r.Proxied || status.Placeholders > 0 || d.State == v1alpha1.Drowsy || d.Reason == api.ReasonIdled || d.State == v1alpha1.Waking {
 		status.Mode = v1alpha1.Proxy
 	}
-	for _, service := range s.WakeServices() {
+	for _, service := range s.EntryServices() {
 		status.Services = append(status.Services, service.Name)
 	}
 
@@ -181,7 +187,7 @@ func meterAdvice(s *Snapshot) Verdict {
 	if s.Obstacle.LeftAlone() {
 		return Verdict{}
 	}
-	for _, service := range s.WakeServices() {
+	for _, service := range s.EntryServices() {
 		if s.Settings.Meter == settings.SocketMeter && service.Annotations[api.NEG] != "" {
 			return verdict(api.ReasonHealthChecksCount, "The load balancer's health checks of Service %s look like traffic to the socket meter, "+
 				"and keep it awake. Set %smeter: http and restart its pods.", service.Name, api.Prefix)
@@ -205,6 +211,7 @@ func savingsOf(before *v1alpha1.Savings, s *Snapshot, u *unit.Unit, d *Decision,
 	}
 	if savings.Current != nil && (!saving || savings.Current.DryRun != dryRun) {
 		savings.Slept, savings.WouldHaveSlept = savings.Totals(now)
+		savings.Placeholders = savings.PlaceholderTotal(now)
 		savings.Current = nil
 	}
 	if saving && savings.Current == nil {
@@ -217,7 +224,19 @@ func savingsOf(before *v1alpha1.Savings, s *Snapshot, u *unit.Unit, d *Decision,
 		}
 		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: requests, DryRun: dryRun}
 	}
+	if cost := placeholderRequests(s.Subject); saving && len(cost) > 0 && len(savings.Current.Placeholders) == 0 {
+		savings.Current = savings.Current.DeepCopy()
+		savings.Current.Placeholders = cost
+	}
 	return &savings
+}
+
+func placeholderRequests(s *cluster.Subject) corev1.ResourceList {
+	standing := slices.DeleteFunc(slices.Clone(s.Placeholders), func(pod *corev1.Pod) bool { return !cluster.Standing(pod) })
+	if len(standing) == 0 {
+		return nil
+	}
+	return timesRequests(&standing[0].Spec, int32(len(standing)))
 }
 
 // requestsOf prefers a pod to the template, since a LimitRange fills in defaults.
@@ -226,6 +245,10 @@ func requestsOf(s *cluster.Subject, replicas int32) corev1.ResourceList {
 	if len(s.Pods) > 0 {
 		spec = &s.Pods[0].Spec
 	}
+	return timesRequests(spec, replicas)
+}
+
+func timesRequests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
 	running := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
 	total := corev1.ResourceList{}
 	for _, container := range append(running, spec.Containers...) {
@@ -271,7 +294,7 @@ func activityOf(before *v1alpha1.Activity, s *Snapshot, u *unit.Unit, peerPod *c
 	switch {
 	case strings.HasPrefix(peer.Path, "/metrics") && !strings.ContainsAny(peer.Path, " ,\"'\n"):
 		ignore("ignore-paths", fmt.Sprintf("%.100s", peer.Path))
-	case peerPod != nil && peerPod.Namespace == lullNamespace: // a real client, through the activator
+	case peerPod != nil && (peerPod.Namespace == lullNamespace || peerPod.Labels[api.Role] != ""): // a real client, through Lull
 	case peer.Addr.IsLoopback(): // ignoring that would hide every port-forward
 	case peer.Outbound || isMetricsPort(s, int32(peer.Port)):
 		ignore("ignore-ports", fmt.Sprint(peer.Port))

@@ -22,6 +22,7 @@ import (
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/fairqueue"
+	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/internal/watches"
 	"lull.dev/lull/controller/leader"
 	"lull.dev/lull/controller/metrics"
@@ -51,6 +52,11 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 			return refs
 		}),
 		watch(ctx, r, informers, &discoveryv1.EndpointSlice{}, endpoints.WorkloadsOf),
+		watches.OnChange(ctx, informers, &corev1.Node{}, func(old, node *corev1.Node) {
+			if old != nil && node != nil && placeholders.Wanted(old) != placeholders.Wanted(node) && r.Election.Standing().Leading() {
+				r.enqueuePlaceholdersOn(ctx, node.Name)
+			}
+		}),
 		watch(ctx, r, informers, &autoscalingv2.HorizontalPodAutoscaler{}, func(hpa *autoscalingv2.HorizontalPodAutoscaler) []api.Ref {
 			kind, managed := r.View.Kinds.Named(hpa.Spec.ScaleTargetRef.Kind)
 			if !managed {
@@ -145,6 +151,16 @@ func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informe
 			}
 		}
 	})
+}
+
+func (r *Reconciler) enqueuePlaceholdersOn(ctx context.Context, node string) {
+	var pods corev1.PodList
+	_ = r.View.Cache.List(ctx, &pods, client.MatchingLabels{api.Role: api.RolePlaceholder}, client.UnsafeDisableDeepCopy) // a synced cache
+	for i := range pods.Items {
+		if ref, is := cluster.PlaceholderOf(&pods.Items[i]); is && pods.Items[i].Spec.NodeName == node {
+			r.Enqueue(ref)
+		}
+	}
 }
 
 // everything names each workload, and each Sleeper in case its workload has gone.

@@ -53,6 +53,9 @@ func (d *decider) atZero() Decision {
 		return d.wake("a connection is waiting", true)
 	case d.Fence.Value != "":
 		return d.wake("it was asked to, with "+api.WokenAt, true)
+	case d.routes.Blocked.Pending():
+		d.Stall.Awaited, d.Stall.Until = d.routes.Blocked.String(), d.now.Add(d.stallLimit())
+		return d.wake(noWayIn+d.routes.Blocked.String(), false)
 	case d.routes.Publishing.Pending():
 		return d.unreachable()
 	}
@@ -65,7 +68,7 @@ func (d *decider) unreachable() Decision {
 	since := cmp.Or(asleep.Unreachable, d.now)
 	left := since.Add(d.stallLimit()).Sub(d.now)
 	if left <= 0 {
-		return d.wake("no connection could wake it. Lull waited in vain for "+d.routes.Publishing.String(), false)
+		return d.wake(noWayIn+d.routes.Publishing.String(), false)
 	}
 	decision := d.asleep(NoAction, nil)
 	decision.Recheck = min(decision.Recheck, left)
@@ -79,7 +82,10 @@ func (d *decider) wake(cause string, attended bool) Decision {
 	return decision
 }
 
-const newTemplate = "its pod template has changed"
+const (
+	newTemplate = "its pod template has changed"
+	noWayIn     = "no connection could wake it. Lull waited in vain for "
+)
 
 // deployed reports whether the pod template has changed since the workload was last seen asleep.
 func (d *decider) deployed() bool {
@@ -144,7 +150,7 @@ func (d *decider) asleep(action Action, annotations map[string]string) Decision 
 		return decision
 	}
 	var by []string
-	for _, service := range d.WakeServices() {
+	for _, service := range d.EntryServices() {
 		by = append(by, "a connection to Service "+service.Name)
 	}
 	for _, dependent := range d.Dependents {

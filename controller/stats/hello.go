@@ -110,6 +110,9 @@ func (h *Hub) greet(ctx context.Context, conn *wire.Conn, from netip.Addr) (serv
 
 	bounded, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
+	if hello.Placeholder {
+		return h.greetPlaceholder(ctx, bounded, conn, hello)
+	}
 	ref, pod, err := h.auth.authenticate(bounded, hello)
 	if err != nil {
 		return nil, err
@@ -144,25 +147,11 @@ func (a *authenticator) authenticate(ctx context.Context, hello wire.Hello) (api
 			return t.Workload, pod, a.checkManaged(ctx, t.Workload)
 		}
 	}
-	if hello.Token == "" {
-		return api.Ref{}, nil, errToken
+	namespace, name, uid, err := a.review(ctx, hello.Token)
+	if err != nil {
+		return api.Ref{}, nil, err
 	}
-	if !a.reviews.Allow() {
-		return api.Ref{}, nil, errBusy
-	}
-	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: hello.Token, Audiences: []string{api.TokenAudience}}}
-	if err := a.Client.Create(ctx, review); err != nil {
-		a.Log.Debug("cannot review a token", zap.Error(err))
-		return api.Ref{}, nil, fmt.Errorf("%w: the API server did not review the token", errBusy)
-	}
-	status := review.Status
-	account, isAccount := strings.CutPrefix(status.User.Username, accountUser)
-	namespace, _, _ := strings.Cut(account, ":")
-	names, uids := status.User.Extra[extraPodName], status.User.Extra[extraPodUID]
-	if !status.Authenticated || !slices.Contains(status.Audiences, api.TokenAudience) || !isAccount || len(names) != 1 || len(uids) != 1 {
-		return api.Ref{}, nil, errToken
-	}
-	ref, pod, err := a.Directory.Identify(ctx, namespace, names[0], uids[0])
+	ref, pod, err := a.Directory.Identify(ctx, namespace, name, uid)
 	if err == nil {
 		err = a.checkManaged(ctx, ref)
 	}
@@ -170,6 +159,29 @@ func (a *authenticator) authenticate(ctx context.Context, hello wire.Hello) (api
 		err = errWastedReview
 	}
 	return ref, pod, err
+}
+
+// review gives the pod that a token is bound to.
+func (a *authenticator) review(ctx context.Context, token string) (namespace, name, uid string, err error) {
+	if token == "" {
+		return "", "", "", errToken
+	}
+	if !a.reviews.Allow() {
+		return "", "", "", errBusy
+	}
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{api.TokenAudience}}}
+	if err := a.Client.Create(ctx, review); err != nil {
+		a.Log.Debug("cannot review a token", zap.Error(err))
+		return "", "", "", fmt.Errorf("%w: the API server did not review the token", errBusy)
+	}
+	status := review.Status
+	account, isAccount := strings.CutPrefix(status.User.Username, accountUser)
+	namespace, _, _ = strings.Cut(account, ":")
+	names, uids := status.User.Extra[extraPodName], status.User.Extra[extraPodUID]
+	if !status.Authenticated || !slices.Contains(status.Audiences, api.TokenAudience) || !isAccount || len(names) != 1 || len(uids) != 1 {
+		return "", "", "", errToken
+	}
+	return namespace, names[0], uids[0], nil
 }
 
 // checkManaged returns errUnmanaged for a workload that is gone or has left.

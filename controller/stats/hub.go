@@ -86,6 +86,7 @@ type Hub struct {
 	held              held.Counts[*peer]
 	early             early.Pods
 	onChange, onEarly listeners
+	servePlaceholder  func(context.Context, *wire.Conn, api.Ref, *corev1.Pod)
 	serving           atomic.Pointer[time.Time]
 	// share asks for presence to be passed on.
 	share chan struct{}

@@ -94,7 +94,10 @@ func Setup(mgr manager.Manager, config Config) (*certs.Keeper, error) {
 		Complete(leader.Only(config.Election, reconcile.Reconciler(s)))
 }
 
-func injected(pod client.Object) bool { return pod.GetLabels()[api.Injected] == "true" }
+// injected takes in the placeholders, which have the sidecar's volume.
+func injected(pod client.Object) bool {
+	return pod.GetLabels()[api.Injected] == "true" || pod.GetLabels()[api.Role] == api.RolePlaceholder
+}
 
 // sidecars is the audience of the controller's certificate.
 type sidecars struct {
@@ -191,11 +194,15 @@ func live(pod *corev1.Pod) bool {
 
 // pods returns the cache's own objects, which must not be changed.
 func (s *sidecars) pods(ctx context.Context) ([]corev1.Pod, error) {
-	var pods corev1.PodList
-	if err := s.client.List(ctx, &pods, client.MatchingLabels{api.Injected: "true"}, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("list injected pods: %w", err)
+	var all []corev1.Pod
+	for _, marked := range []client.MatchingLabels{{api.Injected: "true"}, {api.Role: api.RolePlaceholder}} {
+		var pods corev1.PodList
+		if err := s.client.List(ctx, &pods, marked, client.UnsafeDisableDeepCopy); err != nil {
+			return nil, fmt.Errorf("list injected pods: %w", err)
+		}
+		all = append(all, pods.Items...)
 	}
-	return pods.Items, nil
+	return all, nil
 }
 
 func (s *sidecars) all(ctx context.Context) []reconcile.Request {

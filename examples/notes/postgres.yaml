@@ -1,11 +1,9 @@
 # PostgreSQL, shaped as the popular charts shape it: a StatefulSet, exec probes over loopback, and a headless Service
-# beside the usual one. Nothing can hold a connection to that one, so Lull is told that it need not wake the database.
+# beside the usual one.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: postgres
-  annotations:
-    lull.dev/ignore-services: postgres-headless
 spec:
   serviceName: postgres-headless
   selector:

@@ -4,8 +4,6 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: redis
-  annotations:
-    lull.dev/ignore-services: redis-headless
 spec:
   serviceName: redis-headless
   selector:

@@ -32,7 +32,7 @@ type imageSpec struct {
 var (
 	lullImage = imageSpec{
 		tag:      "lull.local/lull:dev",
-		packages: []string{"./cmd/lull-controller", "./cmd/lull-porter", "./cmd/lull-webhook", "./cmd/lull-sidecar", "./cmd/lull-agent"},
+		packages: []string{"./cmd/lull-controller", "./cmd/lull-porter", "./cmd/lull-webhook", "./cmd/lull-sidecar", "./cmd/lull-placeholder", "./cmd/lull-agent"},
 		roots:    true,
 	}
 	appImage = imageSpec{tag: "lull.local/testapp:dev", packages: []string{"./test/app/testapp", "./test/app/notes"}, entrypoint: []string{"/testapp"}}

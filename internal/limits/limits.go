@@ -23,6 +23,11 @@ const (
 	NamespacePorts = 2000
 	// NamespaceNEGPorts bounds the Service ports of one namespace that get NEGs.
 	NamespaceNEGPorts = 500
+	// Placeholders bounds those of one workload, and PlaceholderPorts the ports of each.
+	Placeholders     = 32
+	PlaceholderPorts = 256
+	// InsidePods bounds the pods whose calls to each other do not count.
+	InsidePods = 500
 	// NEGZones bounds the zones in a Service's record of its NEGs that are taken up before the cloud has listed them.
 	NEGZones = 16
 )

@@ -27,8 +27,14 @@ func Of(set *settings.Settings, services []*corev1.Service, declared []corev1.Co
 	}
 	m.Interval = interval(set.IdleAfter, m.Load)
 	for _, service := range services {
-		for _, port := range service.Spec.Ports {
-			if !serviceport.IsTCP(port) || serviceport.Ignored(set, port, declared) {
+		for _, port := range serviceport.Reachable(set, service, declared) {
+			if serviceport.Ignored(set, port, declared) {
+				continue
+			}
+			if !serviceport.IsTCP(port) {
+				if number, ok := serviceport.Target(port, declared); ok && port.Protocol == corev1.ProtocolUDP && !slices.Contains(set.IgnoreServices, service.Name) {
+					m.UDPPorts = insertSorted(m.UDPPorts, uint16(number))
+				}
 				continue
 			}
 			addTarget(&m.Ports, &m.PortNames, port)

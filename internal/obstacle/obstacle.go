@@ -4,7 +4,6 @@ package obstacle
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,7 +16,6 @@ import (
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/internal/readers"
-	"lull.dev/lull/internal/serviceport"
 )
 
 // Verdict is a reason with its explanation. The zero value is "nothing in the way".
@@ -163,84 +161,4 @@ func meshOfPod(namespace map[string]string, pod *metav1.ObjectMeta, spec *corev1
 		return "Consul's sidecar"
 	}
 	return ""
-}
-
-func services(s *cluster.Subject) Verdict {
-	declared := cluster.Ports(&s.Template.Spec)
-	wakeable := len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0
-	for _, service := range s.Services {
-		// A headless Service for scrapers has no client to strand, and no target while there is no pod.
-		if service.Spec.ClusterIP == corev1.ClusterIPNone && len(service.Spec.Ports) > 0 &&
-			!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return serviceport.ServesClients(port, declared) }) {
-			continue
-		}
-		// Behind a headless Service, depends-on does the waking.
-		if slices.Contains(s.Settings.IgnoreServices, service.Name) || service.Spec.ClusterIP == corev1.ClusterIPNone && len(s.Dependents) > 0 {
-			continue
-		}
-		if why := cannotStandIn(s, service); why != "" {
-			return cannotWake(s, service, why)
-		}
-		wakeable = wakeable || slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
-			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
-		})
-	}
-	if !wakeable {
-		return New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
-			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
-	}
-	return Verdict{}
-}
-
-func cannotWake(s *cluster.Subject, service *corev1.Service, why string) Verdict {
-	return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
-		service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
-}
-
-// FromReaders says whether an ingress controller or a load balancer in front of the workload would miss the activator.
-func FromReaders(ctx context.Context, finder *readers.Finder, s *cluster.Subject) (Verdict, error) {
-	for _, service := range s.WakeServices() {
-		why, err := finder.Problem(ctx, service)
-		if err != nil {
-			return Verdict{}, err
-		}
-		if why != "" {
-			return cannotWake(s, service, why), nil
-		}
-	}
-	return Verdict{}, nil
-}
-
-func cannotStandIn(s *cluster.Subject, service *corev1.Service) string {
-	spec := &service.Spec
-	switch {
-	case spec.ClusterIP == corev1.ClusterIPNone:
-		return "it is headless, so its clients dial pods directly (" + api.Prefix + "depends-on on those clients wakes it instead)"
-	case spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
-		return "with externalTrafficPolicy: Local, nodes that run no activator would drop its traffic; use Cluster"
-	case ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal:
-		return "with internalTrafficPolicy: Local, nodes that run no activator would drop its traffic; use Cluster"
-	case spec.PublishNotReadyAddresses:
-		return "with publishNotReadyAddresses, it sends clients to pods that are stopping or have not started"
-	case hasGKENEGs(service):
-		return "GKE's own controller keeps its NEGs, and may not attach the activator; ask for them with " + api.NEG + " instead"
-	}
-	for _, port := range spec.Ports {
-		if !serviceport.IsTCP(port) && !s.IgnoresPort(port) {
-			return fmt.Sprintf("port %d is %s, and only TCP can be held (%signore-ports leaves out one port)", port.Port, port.Protocol, api.Prefix)
-		}
-	}
-	return ""
-}
-
-func hasGKENEGs(service *corev1.Service) bool {
-	var status struct {
-		Groups map[string]string `json:"network_endpoint_groups"`
-	}
-	text := service.Annotations["cloud.google.com/neg-status"]
-	if text != "" && json.Unmarshal([]byte(text), &status) != nil {
-		return true
-	}
-	delete(status.Groups, "0") // an L4 load balancer's, whose endpoints are nodes
-	return len(status.Groups) > 0
 }

@@ -16,8 +16,8 @@ type Around struct {
 	// IgnoresTooMany says that ignore-from stands for more addresses than the workload may have.
 	IgnoresTooMany bool
 	APIServer      func() (Verdict, error)
-	// Readers gives what FromReaders does.
-	Readers func() (Verdict, error)
+	// Stranded is what Route has given.
+	Stranded Verdict
 	// Activator says why it could not stand in. Only the controller can tell, so it may be nil.
 	Activator func() Verdict
 	// Policy gives the problem with NetworkPolicies.
@@ -43,8 +43,8 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 	if called, err := around.APIServer(); err != nil || called.Found() {
 		return called, err
 	}
-	if stranded, err := around.Readers(); err != nil || stranded.Found() {
-		return stranded, err
+	if around.Stranded.Found() {
+		return around.Stranded, nil
 	}
 	if around.Activator != nil {
 		if lacking := around.Activator(); lacking.Found() {

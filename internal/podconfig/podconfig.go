@@ -1,4 +1,4 @@
-// Package podconfig is what the webhook tells a sidecar about its pod. The sidecar never reads the API.
+// Package podconfig is what a sidecar or a placeholder is told about its pod. Neither reads the API.
 package podconfig
 
 import "lull.dev/lull/internal/wire"
@@ -48,12 +48,19 @@ type Config struct {
 	Target string `json:"target"`
 	// Containers are the app's containers and native sidecars.
 	Containers []Container `json:"containers"`
-	// Gated says that the pod has a readiness gate other than Lull's, which rules out the early release.
+	// Gated says that the pod has a readiness gate other than a load balancer's, which rules out the early release.
 	Gated bool `json:"gated,omitempty"`
 	// Proxies are the ports that the http meter took over.
 	Proxies []Proxy `json:"proxies,omitempty"`
 	// Metering holds until the controller sends its own.
 	Metering wire.Metering `json:"metering"`
+}
+
+// Placeholder is what EnvConfig holds in a placeholder.
+type Placeholder struct {
+	// Target is the workload, as Kind/name.
+	Target string      `json:"target"`
+	Ports  []wire.Port `json:"ports"`
 }
 
 // Container is the part of a container's spec that the sidecar needs.

@@ -9,14 +9,18 @@ import (
 	"time"
 )
 
-// Open accepts and closes connections, until the process ends, on the port that the chart's TCP probes dial.
-func Open(ctx context.Context) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":8082")
+// Chart is the port that the chart's TCP probes dial.
+const Chart = 8082
+
+// Open accepts and closes connections until ctx ends.
+func Open(ctx context.Context, port uint16) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint(":", port))
 	if err != nil {
 		return fmt.Errorf("listen for probes: %w", err)
 	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	go func() {
-		for {
+		for ctx.Err() == nil {
 			conn, err := listener.Accept()
 			if err != nil {
 				time.Sleep(time.Second) // out of descriptors; the kernel answers probes meanwhile

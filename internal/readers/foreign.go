@@ -20,7 +20,7 @@ import (
 type spec interface {
 	// services and problem are those of a kind. problem follows the object's kind and name.
 	services(namespace string) []string
-	problem() string
+	problem() Finding
 }
 
 // foreign is an object of such a kind. Nothing changes a Spec, so copies share it.
@@ -71,11 +71,12 @@ func foreignKind[S spec](gvk schema.GroupVersionKind, marker client.Object) kind
 	return kind{
 		object: &foreign[S]{}, list: &foreignList[S]{}, marker: marker,
 		services: func(object client.Object) []string { return object.(*foreign[S]).Spec.services(object.GetNamespace()) },
-		problem: func(_ context.Context, _ client.Reader, object client.Object, _ *corev1.Service) (string, error) {
-			if problem := object.(*foreign[S]).Spec.problem(); problem != "" {
-				return fmt.Sprintf("%s %s %s", gvk.Kind, object.GetName(), problem), nil
+		problem: func(_ context.Context, _ client.Reader, object client.Object, _ *corev1.Service) (Finding, error) {
+			found := object.(*foreign[S]).Spec.problem()
+			if found.Problem != "" {
+				found.Problem = fmt.Sprintf("%s %s %s", gvk.Kind, object.GetName(), found.Problem)
 			}
-			return "", nil
+			return found, nil
 		},
 	}
 }
@@ -99,11 +100,11 @@ type bindingSpec struct {
 
 func (s bindingSpec) services(string) []string { return []string{s.ServiceRef.Name} }
 
-func (s bindingSpec) problem() string {
+func (s bindingSpec) problem() Finding {
 	if s.TargetType != "ip" {
-		return ""
+		return Finding{}
 	}
-	return "puts it behind an AWS load balancer with IP targets, which cannot reach the activator's port; use the target type instance"
+	return Finding{Problem: "puts it behind an AWS load balancer with IP targets, which cannot reach the activator's port; use the target type instance", Balanced: true}
 }
 
 // OpenShift serves Routes from an API server of its own. Where they are a CRD, that has an APIService too.
@@ -130,12 +131,12 @@ func (s routeSpec) services(string) []string {
 	return names
 }
 
-func (s routeSpec) problem() string {
+func (s routeSpec) problem() Finding {
 	switch {
-	case s.Port.TargetPort.Type == intstr.Int && s.Port.TargetPort.IntVal != 0:
-		return "puts it behind OpenShift's router by a port's number, which is not the activator's; give spec.port.targetPort by the Service port's name"
 	case s.TLS.Termination == "reencrypt":
-		return "puts it behind OpenShift's router, whose TLS checks would wake it every few seconds; use the termination edge or passthrough"
+		return Finding{Problem: "puts it behind OpenShift's router, whose TLS checks would wake it every few seconds; use the termination edge or passthrough", Lasting: true}
+	case s.Port.TargetPort.Type == intstr.Int && s.Port.TargetPort.IntVal != 0:
+		return Finding{Problem: "puts it behind OpenShift's router by a port's number, which is not the activator's; give spec.port.targetPort by the Service port's name"}
 	}
-	return ""
+	return Finding{}
 }

@@ -28,6 +28,8 @@ type controller struct {
 	byClusterIP, mendedIn string
 	// otherFix is one that is neither of those.
 	otherFix string
+	// balanced says that it is a cloud's load balancer.
+	balanced bool
 	// affects is nil where every backend is.
 	affects func(*corev1.Service, corev1.ServicePort) bool
 }
@@ -43,7 +45,7 @@ var controllers = []controller{
 		},
 	},
 	{id: "nginx.org/ingress-controller", name: "F5's NGINX Ingress", fault: "matches endpoints by port number", byClusterIP: "nginx.org/use-cluster-ip"},
-	{id: "azure/application-gateway", name: "Azure Application Gateway", fault: readsEndpoints, otherFix: "put an ingress controller between the two"},
+	{id: "azure/application-gateway", name: "Azure Application Gateway", fault: readsEndpoints, otherFix: "put an ingress controller between the two", balanced: true},
 	{
 		id: "haproxy-ingress.github.io/controller", name: "haproxy-ingress", fault: readsEndpoints,
 		byClusterIP: "haproxy-ingress.github.io/service-upstream", mendedIn: "0.16",
@@ -61,10 +63,10 @@ func ingresses() kind {
 			}
 			return names
 		},
-		problem: func(ctx context.Context, objects client.Reader, object client.Object, service *corev1.Service) (string, error) {
+		problem: func(ctx context.Context, objects client.Reader, object client.Object, service *corev1.Service) (Finding, error) {
 			var classes networkingv1.IngressClassList
 			if err := objects.List(ctx, &classes, client.UnsafeDisableDeepCopy); err != nil {
-				return "", err
+				return Finding{}, err
 			}
 			ingress := object.(*networkingv1.Ingress)
 			return ingressProblem(ingress, classOf(ingress, classes.Items), service), nil
@@ -98,14 +100,14 @@ func classOf(ingress *networkingv1.Ingress, classes []networkingv1.IngressClass)
 	return &networkingv1.IngressClass{Spec: networkingv1.IngressClassSpec{Controller: name}}
 }
 
-func ingressProblem(ingress *networkingv1.Ingress, class *networkingv1.IngressClass, service *corev1.Service) string {
+func ingressProblem(ingress *networkingv1.Ingress, class *networkingv1.IngressClass, service *corev1.Service) Finding {
 	i := slices.IndexFunc(controllers, func(c controller) bool { return strings.HasPrefix(class.Spec.Controller, c.id) })
 	if i < 0 {
-		return ""
+		return Finding{}
 	}
 	c := controllers[i]
 	if bypassed, _ := strconv.ParseBool(ingress.Annotations[c.byClusterIP]); bypassed || !c.reaches(ingress, service) {
-		return ""
+		return Finding{}
 	}
 	var fixes []string
 	if c.otherFix != "" {
@@ -116,12 +118,13 @@ func ingressProblem(ingress *networkingv1.Ingress, class *networkingv1.IngressCl
 	}
 	if c.mendedIn != "" {
 		if release, err := version.ParseGeneric(class.Labels[versionLabel]); err == nil && release.AtLeast(version.MustParseGeneric(c.mendedIn)) {
-			return ""
+			return Finding{}
 		}
 		c.fault += " before " + c.mendedIn
 		fixes = append(fixes, fmt.Sprintf("run a later release, and give it in the label %s of IngressClass %s", versionLabel, class.Name))
 	}
-	return fmt.Sprintf("Ingress %s puts it behind %s, which %s; %s", ingress.Name, c.name, c.fault, strings.Join(fixes, ", or "))
+	problem := fmt.Sprintf("Ingress %s puts it behind %s, which %s; %s", ingress.Name, c.name, c.fault, strings.Join(fixes, ", or "))
+	return Finding{Problem: problem, Balanced: c.balanced}
 }
 
 // reaches reports whether the Ingress uses a port of the Service that the fault affects.

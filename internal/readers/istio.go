@@ -24,12 +24,12 @@ func destinationRules() kind {
 
 // meshClients can call any Service. Only whoever may label namespaces can make one. Errors are passed over, since a user of the
 // plugin may not be allowed to read these objects.
-func (f *Finder) meshClients(ctx context.Context, service *corev1.Service) []string {
+func (f *Finder) meshClients(ctx context.Context, service *corev1.Service) string {
 	const otherwise = "if none calls it, label the Service or its namespace " + Dataplane + "=none"
 	var own corev1.Namespace
 	_ = f.objects.Get(ctx, client.ObjectKey{Name: service.Namespace}, &own, client.UnsafeDisableDeepCopy)
 	if own.Labels[Dataplane] == "none" || service.Labels[Dataplane] == "none" {
-		return nil
+		return ""
 	}
 	anyNamespace := func(selector client.ListOption) bool {
 		var found corev1.NamespaceList
@@ -37,14 +37,14 @@ func (f *Finder) meshClients(ctx context.Context, service *corev1.Service) []str
 		return len(found.Items) > 0
 	}
 	if anyNamespace(client.MatchingLabels{Dataplane: "ambient"}) {
-		return []string{"clients in Istio's ambient mode would dial the activator on the pods' port; " + otherwise}
+		return "clients in Istio's ambient mode would dial the activator on the pods' port; " + otherwise
 	}
 	unseen := apierrors.IsNotFound(f.objects.Get(ctx, client.ObjectKey{Namespace: f.home, Name: rootCertificate}, &corev1.ConfigMap{}, client.UnsafeDisableDeepCopy))
 	if unseen && (anyNamespace(client.MatchingLabels{"istio-injection": "enabled"}) || anyNamespace(client.HasLabels{"istio.io/rev"})) {
-		return []string{"Istio's clients would not see the activator, since namespace " + f.home + " lacks the ConfigMap " + rootCertificate +
-			"; add that namespace to Istio's discoverySelectors, or " + otherwise}
+		return "Istio's clients would not see the activator, since namespace " + f.home + " lacks the ConfigMap " + rootCertificate +
+			"; add that namespace to Istio's discoverySelectors, or " + otherwise
 	}
-	return nil
+	return ""
 }
 
 type ruleSpec struct {
@@ -61,9 +61,9 @@ func (s ruleSpec) services(namespace string) []string {
 	return []string{name}
 }
 
-func (s ruleSpec) problem() string {
+func (s ruleSpec) problem() Finding {
 	if len(s.Subsets) == 0 {
-		return ""
+		return Finding{}
 	}
-	return "has Istio's clients pick pods by labels that the activator lacks; remove its subsets"
+	return Finding{Problem: "has Istio's clients pick pods by labels that the activator lacks; remove its subsets"}
 }

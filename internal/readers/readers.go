@@ -4,8 +4,8 @@ package readers
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
 )
 
 const (
@@ -33,9 +35,19 @@ type kind struct {
 	// services names those of one object.
 	services func(client.Object) []string
 	// problem says why the reader would not reach the activator through the Service, with the fix.
-	problem func(context.Context, client.Reader, client.Object, *corev1.Service) (string, error)
+	problem func(context.Context, client.Reader, client.Object, *corev1.Service) (Finding, error)
 	// anyService, if there is one, gives the problems that need no object, only that the kind is installed.
-	anyService func(*Finder, context.Context, *corev1.Service) []string
+	anyService func(*Finder, context.Context, *corev1.Service) string
+}
+
+// Finding is what reads a Service. The zero value is a reader that suits the activator, or none.
+type Finding struct {
+	// Problem says why a client of the Service could not wake its workload at the activator, and what mends that.
+	Problem string
+	// Lasting says that a placeholder would do no better.
+	Lasting bool
+	// Balanced says that it is a cloud's load balancer, which must find a backend healthy before it sends clients there.
+	Balanced bool
 }
 
 func kinds() [4]kind {
@@ -105,14 +117,14 @@ func Watching(ctx context.Context, objects cache.Cache, home string) (f *Finder,
 	}, nil
 }
 
-// Problem says why a client of the Service could not wake its workload, and what mends that. Of several, it always gives the same.
-func (f *Finder) Problem(ctx context.Context, service *corev1.Service) (string, error) {
+// Find gives one finding for all the readers of the Service. Of several problems, it always gives the same.
+func (f *Finder) Find(ctx context.Context, service *corev1.Service) (Finding, error) {
+	all := gkeGroups(service)
 	if f == nil {
-		return "", nil
+		return all, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience) // a cache would wait for ever for a kind that has just been removed
 	defer cancel()
-	var problems []string
 	for i, k := range kinds() {
 		if !f.known[i].Load() {
 			continue
@@ -120,22 +132,37 @@ func (f *Finder) Problem(ctx context.Context, service *corev1.Service) (string, 
 		err := f.objects.List(ctx, k.list, client.InNamespace(service.Namespace), client.MatchingFields{byService: service.Name}, client.UnsafeDisableDeepCopy)
 		if err == nil {
 			err = meta.EachListItem(k.list, func(item runtime.Object) error {
-				problem, err := k.problem(ctx, f.objects, item.(client.Object), service)
-				if problem != "" {
-					problems = append(problems, problem)
-				}
+				found, err := k.problem(ctx, f.objects, item.(client.Object), service)
+				all.add(found)
 				return err
 			})
 		}
 		if err != nil && !meta.IsNoMatchError(err) {
-			return "", fmt.Errorf("look for what reads Service %s: %w", service.Name, err)
+			return Finding{}, fmt.Errorf("look for what reads Service %s: %w", service.Name, err)
 		}
 		if err == nil && k.anyService != nil {
-			problems = append(problems, k.anyService(f, ctx, service)...)
+			all.add(Finding{Problem: k.anyService(f, ctx, service)})
 		}
 	}
-	if len(problems) == 0 {
-		return "", nil
+	return all, nil
+}
+
+func (f *Finding) add(other Finding) {
+	f.Balanced = f.Balanced || other.Balanced
+	if other.Problem != "" && (f.Problem == "" || other.Lasting && !f.Lasting || other.Lasting == f.Lasting && other.Problem < f.Problem) {
+		f.Problem, f.Lasting = other.Problem, other.Lasting
 	}
-	return slices.Min(problems), nil
+}
+
+func gkeGroups(service *corev1.Service) Finding {
+	var status struct {
+		Groups map[string]string `json:"network_endpoint_groups"`
+	}
+	text := service.Annotations["cloud.google.com/neg-status"]
+	unreadable := text != "" && json.Unmarshal([]byte(text), &status) != nil
+	delete(status.Groups, "0") // an L4 load balancer's, whose endpoints are nodes
+	if !unreadable && len(status.Groups) == 0 {
+		return Finding{}
+	}
+	return Finding{Problem: "GKE's own controller keeps its NEGs, and may not attach the activator; ask for them with " + api.NEG + " instead", Balanced: true}
 }

@@ -49,11 +49,11 @@ func problemOf(t *testing.T, manifests ...string) string {
 		t.Fatal(err)
 	}
 	f.objects = builder.Build()
-	problem, err := f.Problem(t.Context(), web)
+	found, err := f.Find(t.Context(), web)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return problem
+	return found.Problem
 }
 
 func manifest(apiVersion, kind, metadata, spec string) string {

@@ -22,6 +22,39 @@ func TCP(service *corev1.Service) []corev1.ServicePort {
 	return slices.DeleteFunc(slices.Clone(service.Spec.Ports), func(port corev1.ServicePort) bool { return !IsTCP(port) })
 }
 
+// Headless reports whether the Service's clients dial pods directly.
+func Headless(service *corev1.Service) bool { return service.Spec.ClusterIP == corev1.ClusterIPNone }
+
+// ForScrapersOnly reports whether a headless Service has no client to strand. It has no target while there is no pod.
+func ForScrapersOnly(service *corev1.Service, declared []corev1.ContainerPort) bool {
+	return Headless(service) && len(service.Spec.Ports) > 0 &&
+		!slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return ServesClients(port, declared) })
+}
+
+// NamesPods reports whether clients find the workload's pods by the Service's name.
+func NamesPods(s *settings.Settings, service *corev1.Service, declared []corev1.ContainerPort) bool {
+	return Headless(service) && !ForScrapersOnly(service, declared) && !slices.Contains(s.IgnoreServices, service.Name)
+}
+
+// Reachable lists the ports that the Service's clients can call. A headless one only gives addresses, so that is also every port
+// that the pods declare.
+func Reachable(s *settings.Settings, service *corev1.Service, declared []corev1.ContainerPort) []corev1.ServicePort {
+	ports := service.Spec.Ports
+	if !NamesPods(s, service, declared) {
+		return ports
+	}
+	for _, p := range declared {
+		port := corev1.ServicePort{Name: p.Name, Protocol: p.Protocol, Port: p.ContainerPort, TargetPort: intstr.FromInt32(p.ContainerPort)}
+		if !slices.ContainsFunc(ports, func(listed corev1.ServicePort) bool {
+			target, _ := Target(listed, declared)
+			return target == p.ContainerPort && IsTCP(listed) == IsTCP(port)
+		}) {
+			ports = append(slices.Clip(ports), port)
+		}
+	}
+	return ports
+}
+
 // Target resolves the port for a pod that declares these container ports.
 func Target(port corev1.ServicePort, declared []corev1.ContainerPort) (int32, bool) {
 	if port.TargetPort.Type == intstr.Int {

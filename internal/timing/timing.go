@@ -38,6 +38,25 @@ const (
 	UnfitNetworkRest = 4 * time.Hour
 )
 
+// A placeholder against the clients and the readers that still have an old address.
+const (
+	// DNSTTL is the default for how long a client may use a name's answer. It is that of kubeadm's CoreDNS.
+	DNSTTL = 30 * time.Second
+	// LoadBalancerLag is the time that a cloud's load balancer gets to follow a change of pods, which nothing shows.
+	LoadBalancerLag = 30 * time.Second
+	// PlaceholderLinger is the least that a placeholder which has left waits for one more client. Runtimes cache a name on
+	// top of its TTL, so twice the TTL takes its place where that is longer.
+	PlaceholderLinger = time.Minute
+	// PlaceholderStop bounds how long it serves its last connections, and PlaceholderEviction how long where its node is wanted.
+	PlaceholderStop     = 24 * time.Hour
+	PlaceholderEviction = 30 * time.Second
+	// AnswerPatience is how long it waits for a replica that may hang. One that works can take UnknownSource to judge a client.
+	AnswerPatience = 5 * time.Second
+	UnknownSource  = 3 * time.Second
+	// OfferLasts is how long it trusts the pods' addresses with no controller. They may then be somebody else's.
+	OfferLasts = time.Minute
+)
+
 // A drained pod against a leader that has gone.
 const (
 	// DrainLimit bounds how long a pod stays out of its Service after the controller falls silent.

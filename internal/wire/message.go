@@ -1,4 +1,4 @@
-// Package wire is the stats protocol: what sidecars and controller replicas say to each other, and the
+// Package wire is the stats protocol: what sidecars, placeholders and controller replicas say to each other, and the
 // signed frames that carry it. The sidecar imports it, so it stays clear of Kubernetes and HTTP.
 package wire
 
@@ -30,6 +30,12 @@ type Message struct {
 	// Recheck tells a sidecar that the Lease or its holder's health has changed.
 	Recheck bool `json:"recheck,omitempty"`
 
+	// The next four pass only between a placeholder and a replica.
+	Briefing *Briefing `json:"briefing,omitempty"`
+	Question *Question `json:"question,omitempty"`
+	Answer   *Answer   `json:"answer,omitempty"`
+	Standing *Standing `json:"standing,omitempty"`
+
 	// The next three pass only between controller replicas. A sidecar's stream is bound to its own
 	// workload by the hello, whatever it writes here.
 	Workload api.Ref   `json:"workload,omitzero"`
@@ -48,6 +54,8 @@ type Hello struct {
 	Nonce []byte `json:"nonce"`
 	// Replica is set by a controller replica that calls its leader.
 	Replica string `json:"replica,omitempty"`
+	// Placeholder is set by a placeholder.
+	Placeholder bool `json:"placeholder,omitempty"`
 
 	Namespace string       `json:"namespace,omitempty"`
 	Pod       string       `json:"pod,omitempty"`

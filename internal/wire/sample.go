@@ -35,6 +35,9 @@ type Sample struct {
 	// Work is the latest answer to Metering.BusyCheck. A sidecar that is too old to ask leaves it empty.
 	Work Work `json:"work,omitempty"`
 
+	// CountsUDP says that Quiet takes datagrams into account. A sidecar that is too old for that leaves it unset.
+	CountsUDP bool `json:"countsUDP,omitempty"`
+
 	// Ready says that the sidecar has seen the pod's own probes pass, and that the pod is not draining.
 	// It is set only while that knowledge is fresh: around the pod's start, and just after a drain.
 	Ready bool `json:"ready,omitempty"`
@@ -99,6 +102,14 @@ type Metering struct {
 	Scrapers        []netip.Addr `json:"scrapers,omitempty"`
 	ScrapePorts     []uint16     `json:"scrapePorts,omitempty"`
 	ScrapePortNames []string     `json:"scrapePortNames,omitempty"`
+	// Inside are the pods that sleep together with this one, whose calls do not count. Relays are the activators and
+	// placeholders, which may call on behalf of those.
+	Inside []netip.Addr `json:"inside,omitempty"`
+	Relays []netip.Addr `json:"relays,omitempty"`
+	// Balanced says that a cloud's load balancer checks the ports' health, from addresses that it shares with clients.
+	Balanced bool `json:"balanced,omitempty"`
+	// UDPPorts are the target ports on which datagrams count.
+	UDPPorts []uint16 `json:"udpPorts,omitempty"`
 	// PortForwards has the time of the last port-forward to each pod, by UID, for as long as session-hold. It is by the
 	// webhook's clock, which costs a little precision and no safety where that is off.
 	PortForwards map[string]time.Time `json:"portForwards,omitempty"`
@@ -112,6 +123,10 @@ type Metering struct {
 	// Load asks for Concurrency and RPS, which cost more to measure.
 	Load bool `json:"load,omitempty"`
 }
+
+// FirstInsidePort begins the source ports from which a relay dials for a client that is inside. They lie above those that
+// the kernel picks, so a sidecar can judge a relayed connection by its real client with no message about it.
+const FirstInsidePort = 61000
 
 // Orders are the steps of falling asleep.
 type Orders struct {

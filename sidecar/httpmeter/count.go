@@ -2,6 +2,7 @@ package httpmeter
 
 import (
 	"net/http"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -50,7 +51,7 @@ func (s *session) moved() {
 
 func (s *session) within(scope *activity.Scope) bool {
 	// Before the controller has named any port, a moved one is surely meant.
-	return (scope.Meters(s.peer.Port) || len(scope.Served) == 0 && !scope.IgnoresPort(s.peer.Port)) && !scope.IgnoresPeer(s.peer.Addr)
+	return (scope.Meters(s.peer.Port) || len(scope.Served) == 0 && !scope.IgnoresPort(s.peer.Port)) && !scope.IgnoresCaller(netip.AddrPortFrom(s.peer.Addr, s.sourcePort))
 }
 
 func quote(text string) string { return text[:min(len(text), maxQuoted)] }

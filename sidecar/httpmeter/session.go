@@ -64,8 +64,9 @@ type session struct {
 	// clientDone and appDone say that a direction has ended.
 	clientDone, appDone bool
 
-	peer     wire.Peer
-	inFlight int
+	peer       wire.Peer
+	sourcePort uint16
+	inFlight   int
 	// spoke says that the client has sent something, and flushing that data which counts may be unsent.
 	spoke, flushing bool
 }
@@ -81,7 +82,7 @@ func newSession(m *Meter, client *net.TCPConn, port uint16, pool *pool) *session
 	}
 	s := &session{
 		meter: m, client: client, app: netip.AddrPortFrom(addr, port), pool: pool, opened: time.Now(),
-		peer: wire.Peer{Addr: addrOf(client.RemoteAddr()), Port: port},
+		peer: wire.Peer{Addr: addrOf(client.RemoteAddr()), Port: port}, sourcePort: client.RemoteAddr().(*net.TCPAddr).AddrPort().Port(),
 	}
 	s.follower = newFollower(s)
 	return s

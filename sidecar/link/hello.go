@@ -2,20 +2,12 @@ package link
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
 	"fmt"
-	"net/netip"
-	"strings"
 	"time"
 
-	"lull.dev/lull/internal/holder"
-	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/uplink"
 	"lull.dev/lull/internal/wire"
 )
-
-// helloTimeout leaves room for a TokenReview on a busy API server.
-const helloTimeout = 3 * time.Second
 
 // session is a stream to a controller replica.
 type session struct {
@@ -32,33 +24,15 @@ type session struct {
 // hello opens a session, and starts to report through it at once: a new pod's readiness must not wait
 // for the Lease.
 func (r *router) hello(ctx context.Context) (*session, error) {
-	address, err := r.ReadFile(podconfig.ControllerFile)
-	if err != nil {
-		return nil, fmt.Errorf("read the controller's address: %w", err)
-	}
-	to, err := netip.ParseAddrPort(strings.TrimSpace(string(address)))
-	if err != nil {
-		return nil, fmt.Errorf("the controller's address %.80q is not ip:port", address)
-	}
-	token, err := r.ReadFile(podconfig.TokenFile)
-	if err != nil {
-		return nil, fmt.Errorf("read the pod's token: %w", err)
-	}
-	conn, welcome, err := holder.Route{
-		Dial: holder.OverTLS(r.Dial, podconfig.ControllerName, r.roots), Timeout: helloTimeout,
-		Hello: wire.Hello{
-			Namespace: r.Namespace, Pod: r.Pod, UID: r.UID, Addrs: r.Addrs,
-			Token: strings.TrimSpace(string(token)), Ticket: r.ticket,
-		},
-	}.Open(ctx, to)
+	conn, welcome, err := uplink.Open(ctx, r.ReadFile, r.Dial, wire.Hello{Namespace: r.Namespace, Pod: r.Pod, UID: r.UID, Addrs: r.Addrs, Ticket: r.ticket})
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, conn.Close)
-	first, err := conn.Receive(helloTimeout)
+	first, err := conn.Receive(uplink.Timeout)
 	stop()
 	if err != nil {
-		return nil, fmt.Errorf("read the settings from %s: %w", to, err)
+		return nil, fmt.Errorf("read the settings from the controller: %w", err)
 	}
 	r.key, r.ticket = welcome.Key, welcome.Ticket
 
@@ -70,18 +44,6 @@ func (r *router) hello(ctx context.Context) (*session, error) {
 	r.setController(conn)
 	go s.read(r.link)
 	return s, nil
-}
-
-func (r *router) roots() (*x509.CertPool, error) {
-	bundle, err := r.ReadFile(podconfig.CAFile)
-	if err != nil {
-		return nil, fmt.Errorf("read the controller's CA: %w", err)
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(bundle) {
-		return nil, errors.New("the controller's CA bundle has no certificate")
-	}
-	return pool, nil
 }
 
 // read ends when the connection is closed. It outlives the link's context, to hear the Lease released.

@@ -8,11 +8,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The multicast groups SKNLGRP_INET_TCP_DESTROY and SKNLGRP_INET6_TCP_DESTROY.
-var destroyGroups = [...]int{1, 3}
+// The multicast groups SKNLGRP_INET_TCP_DESTROY and SKNLGRP_INET6_TCP_DESTROY, and the same for UDP.
+var (
+	tcpGroups = [...]int{1, 3}
+	udpGroups = [...]int{2, 4}
+)
 
 // Closes hears of each TCP socket as the kernel frees it. It is not safe for concurrent use.
 type Closes struct {
+	// UDP has it hear of UDP sockets instead, of which only the addresses are known.
+	UDP bool
 	// Skip is a local port whose sockets are dropped in the kernel, so that they wake nobody.
 	Skip uint16
 	// Wake is called from another goroutine when there is something to Drain, and must drain it.
@@ -29,16 +34,20 @@ type Closes struct {
 func (c *Closes) Subscribe(on bool) error {
 	if c.file == nil {
 		if err := c.open(); err != nil {
-			return fmt.Errorf("listen for closed TCP sockets: %w", err)
+			return fmt.Errorf("listen for closed sockets: %w", err)
 		}
 	}
 	option := unix.NETLINK_DROP_MEMBERSHIP
 	if on {
 		option = unix.NETLINK_ADD_MEMBERSHIP
 	}
-	for _, group := range destroyGroups {
+	groups := tcpGroups
+	if c.UDP {
+		groups = udpGroups
+	}
+	for _, group := range groups {
 		if err := unix.SetsockoptInt(c.fd, unix.SOL_NETLINK, option, group); err != nil {
-			return fmt.Errorf("listen for closed TCP sockets: %w", err)
+			return fmt.Errorf("listen for closed sockets: %w", err)
 		}
 	}
 	return nil
@@ -81,7 +90,7 @@ func (c *Closes) open() error {
 }
 
 // ErrLost says that sockets closed unheard.
-var ErrLost = errors.New("the kernel dropped reports of closed TCP sockets")
+var ErrLost = errors.New("the kernel dropped reports of closed sockets")
 
 // Drain visits the sockets that have closed since the last call, without waiting for more. After any
 // error, what was visited is incomplete. The Socket is valid only during the call.
@@ -98,7 +107,7 @@ func (c *Closes) Drain(visit func(*Socket)) (incomplete error) {
 		case unix.EAGAIN:
 			return incomplete
 		default:
-			return fmt.Errorf("read closed TCP sockets: %w", err)
+			return fmt.Errorf("read closed sockets: %w", err)
 		}
 	}
 	return incomplete

@@ -58,10 +58,12 @@ const (
 	// tcpInfoLen reaches tcpi_data_segs_out, which came with Linux 4.6.
 	tcpInfoLen = 160
 
-	msgError    = 2
-	msgDone     = 3
-	msgByFamily = 20
-	attrInfo    = 2
+	msgError     = 2
+	msgDone      = 3
+	msgByFamily  = 20
+	attrInfo     = 2
+	attrProtocol = 10
+	protocolUDP  = 17
 
 	familyIPv4 = 2
 	familyIPv6 = 10
@@ -141,6 +143,9 @@ func parseSocket(body []byte, s *Socket) (whole bool, err error) {
 		size := int(native.Uint16(attrs))
 		if size < 4 || size > len(attrs) {
 			return false, errMalformed
+		}
+		if native.Uint16(attrs[2:]) == attrProtocol && size > 4 && attrs[4] == protocolUDP {
+			return true, nil
 		}
 		if native.Uint16(attrs[2:]) == attrInfo {
 			if size-4 < tcpInfoLen {

@@ -13,7 +13,8 @@ import (
 	"lull.dev/lull/sidecar/sockdiag"
 )
 
-// Some callers are no clients: a pod's own exec probes and exporters, which call over loopback, and monitoring servers.
+// Some callers are no clients: a pod's own exec probes and exporters, which call over loopback, monitoring servers and
+// the health checks of load balancers.
 // Clients share their addresses, since a port-forward arrives over loopback too, and Prometheus also sends alerts. So the
 // meter forgives a habit, not an address: a request of the same size that the same caller has sent to the same port before.
 
@@ -23,6 +24,9 @@ const (
 	maxHabits  = 32
 	// A scrape's request is a GET with several headers. A shorter one is from a simpler client.
 	leastScrape, mostScrape = 150, 4096
+	// A load balancer's health check is a GET with three or four short headers, which no checker sends twice in a second.
+	mostCheck        = 180
+	leastCheckPeriod = time.Second
 	// An exchange is over once it has been answered and then silent for pause. One that may be a habit has slowExchange
 	// to get there, or forwardedExchange while it may as well be a port-forward's.
 	pause             = 250 * time.Millisecond
@@ -120,6 +124,10 @@ func (h *habits) mayHave(peer wire.Peer, scope *activity.Scope) bool {
 	case peer.Addr.IsLoopback():
 		return h.neighbours || h.probes > 0
 	}
+	return scope.Balanced || mayScrape(peer, scope)
+}
+
+func mayScrape(peer wire.Peer, scope *activity.Scope) bool {
 	return scope.IsScrapePort(peer.Port) || slices.Contains(scope.Scrapers, peer.Addr)
 }
 
@@ -133,10 +141,11 @@ func (h *habits) expects(peer wire.Peer) bool {
 // forgive records an exchange, and reports whether it was a habit.
 func (h *habits) forgive(peer wire.Peer, e exchange, scope *activity.Scope, now time.Time) bool {
 	loopback := peer.Addr.IsLoopback()
+	scrape := mayScrape(peer, scope) && looksLikeScrape(e, scope.IsScrapePort(peer.Port))
 	switch {
 	case loopback && e.lasting && (!h.neighbours || h.forwarded() && !e.began.Before(h.forwardedSince)):
 		return false // a probe's connection ends, and an exporter's is older than the port-forward
-	case !loopback && !looksLikeScrape(e, scope.IsScrapePort(peer.Port)):
+	case !loopback && !scrape && (!scope.Balanced || !looksLikeCheck(e)):
 		return false
 	}
 	k := h.find(peer, e.size(), now)
@@ -144,7 +153,7 @@ func (h *habits) forgive(peer wire.Peer, e exchange, scope *activity.Scope, now 
 	k.last = now
 	k.seen++
 	if !loopback || e.lasting {
-		return k.seen > habitAfter
+		return k.seen > habitAfter && (loopback || scrape || elapsed >= leastCheckPeriod)
 	}
 	return h.spend(k, elapsed) && k.seen > habitAfter && !k.forwarded
 }
@@ -153,6 +162,9 @@ func (h *habits) forgive(peer wire.Peer, e exchange, scope *activity.Scope, now 
 func looksLikeScrape(e exchange, onScrapePort bool) bool {
 	return e.sent > e.received && e.size() <= mostScrape && (onScrapePort || e.size() >= leastScrape)
 }
+
+// looksLikeCheck tells a load balancer's health check from a request that it forwards, to which it adds several headers.
+func looksLikeCheck(e exchange) bool { return !e.lasting && e.segments == 1 && e.size() <= mostCheck }
 
 // spend reports whether a habit on loopback keeps to the rate that the pod itself accounts for. A client that sends
 // just what the probe does is then still seen, as the surplus.

@@ -139,13 +139,13 @@ func (m *Meter) peerOf(s *sockdiag.Socket) (wire.Peer, bool) {
 	case s.Remote.Port() == 0 || slices.Contains(m.opts.PodIPs, addr):
 		return wire.Peer{}, false
 	case m.scope.Meters(port):
-		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr)
+		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresCaller(s.Remote)
 	case addr.IsLoopback() && m.listeners[port]: // a port-forward can reach any port
 		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr) && !m.scope.IgnoresPort(port)
 	case !m.scope.Outbound || m.inbound(port) || addr.IsLoopback():
 		return wire.Peer{}, false
 	}
-	counts := !m.scope.IgnoresPort(s.Remote.Port()) && !m.scope.IgnoresPeer(addr) && !m.isLink(s)
+	counts := !m.scope.IgnoresPort(s.Remote.Port()) && !m.scope.IgnoresPeer(addr) && !slices.Contains(m.scope.Inside, addr) && !m.isLink(s)
 	return wire.Peer{Addr: addr, Port: s.Remote.Port(), Outbound: true}, counts
 }
 

@@ -119,6 +119,15 @@ func TestPolicyConfinesTheController(t *testing.T) {
 		}, metav1.CreateOptions{DryRun: dryRun})
 		return err
 	}
+	standIn := e.Deploy("held", harness.Asleep, harness.Headless, harness.Setting("idle-after", "1h")).WaitPlaceholders(1)[0]
+	createPlaceholder := func(namespace string, change func(*corev1.PodSpec)) error {
+		pod := standIn.DeepCopy()
+		pod.Name, pod.Namespace, pod.ResourceVersion, pod.Spec.NodeName = pod.Name+"-copy", namespace, "", ""
+		change(&pod.Spec)
+		_, err := controller.CoreV1().Pods(namespace).Create(e.Ctx, pod, metav1.CreateOptions{DryRun: dryRun})
+		return err
+	}
+	secret := corev1.Volume{Name: "s", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "s"}}}
 	annotation := func(key string) string { return `{"metadata":{"annotations":{"` + key + `":"1"}}}` }
 	condition := func(kind string) string {
 		return `{"status":{"conditions":[{"type":"` + kind + `","status":"False"}]}}`
@@ -138,6 +147,7 @@ func TestPolicyConfinesTheController(t *testing.T) {
 		"set a deletion cost":  patch(pod, annotation(corev1.PodDeletionCost)),
 		"set the NEG gate":     patch(pod+"/status", condition(api.NEGReadinessGate)),
 		"write the NEG status": patch(service, annotation(api.NEGStatus)),
+		"create a placeholder": createPlaceholder(e.Namespace, func(*corev1.PodSpec) {}),
 		"create its slice":     createSlice(api.ManagedByActivator),
 	} {
 		if err != nil {
@@ -145,19 +155,25 @@ func TestPolicyConfinesTheController(t *testing.T) {
 		}
 	}
 	for what, err := range map[string]error{
-		"change an image":          patch(deployment, `{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"other"}]}}}}`),
-		"change a setting":         patch(deployment, annotation("lull.dev/idle-after")),
-		"add a finalizer":          patch(deployment, `{"metadata":{"finalizers":["example.com/hold"]}}`),
-		"scale down elsewhere":     patch(unmanaged+"/scale", `{"spec":{"replicas":0}}`),
-		"change a pod's image":     patch(pod, `{"spec":{"containers":[{"name":"app","image":"other"}]}}`),
-		"remove an annotation":     patch(pod, `{"metadata":{"annotations":{"`+api.Target+`":null}}}`),
-		"relabel through status":   patch(pod+"/status", `{"metadata":{"labels":{"app":"other"}}}`),
-		"make a pod unready":       patch(pod+"/status", condition("Ready")),
-		"change a selector":        patch(service, `{"spec":{"selector":{"app":"other"}}}`),
-		"redirect the webhook":     patch("/api/v1/namespaces/"+harness.LullNamespace+"/services/lull-webhook", `{"spec":{"selector":{"app":"other"}}}`),
-		"create another's slice":   createSlice("someone.example.com"),
-		"adopt Kubernetes' slice":  patch("/apis/discovery.k8s.io/v1/namespaces/"+e.Namespace+"/endpointslices/"+theirSlice, `{"metadata":{"labels":{"`+discoveryv1.LabelManagedBy+`":"`+api.ManagedByActivator+`"}}}`),
-		"delete Kubernetes' slice": controller.DiscoveryV1().EndpointSlices(e.Namespace).Delete(e.Ctx, theirSlice, metav1.DeleteOptions{DryRun: dryRun}),
+		"create a placeholder elsewhere": createPlaceholder(elsewhere.Namespace, func(*corev1.PodSpec) {}),
+		"run another image":              createPlaceholder(e.Namespace, func(s *corev1.PodSpec) { s.Containers[0].Image = "other" }),
+		"run another command":            createPlaceholder(e.Namespace, func(s *corev1.PodSpec) { s.Containers[0].Command = []string{"/lull-controller"} }),
+		"mount a Secret":                 createPlaceholder(e.Namespace, func(s *corev1.PodSpec) { s.Volumes = append(s.Volumes, secret) }),
+		"mount an API token":             createPlaceholder(e.Namespace, func(s *corev1.PodSpec) { s.AutomountServiceAccountToken = nil }),
+		"relabel a pod":                  patch(pod, `{"metadata":{"labels":{"app":null}}}`),
+		"change an image":                patch(deployment, `{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"other"}]}}}}`),
+		"change a setting":               patch(deployment, annotation("lull.dev/idle-after")),
+		"add a finalizer":                patch(deployment, `{"metadata":{"finalizers":["example.com/hold"]}}`),
+		"scale down elsewhere":           patch(unmanaged+"/scale", `{"spec":{"replicas":0}}`),
+		"change a pod's image":           patch(pod, `{"spec":{"containers":[{"name":"app","image":"other"}]}}`),
+		"remove an annotation":           patch(pod, `{"metadata":{"annotations":{"`+api.Target+`":null}}}`),
+		"relabel through status":         patch(pod+"/status", `{"metadata":{"labels":{"app":"other"}}}`),
+		"make a pod unready":             patch(pod+"/status", condition("Ready")),
+		"change a selector":              patch(service, `{"spec":{"selector":{"app":"other"}}}`),
+		"redirect the webhook":           patch("/api/v1/namespaces/"+harness.LullNamespace+"/services/lull-webhook", `{"spec":{"selector":{"app":"other"}}}`),
+		"create another's slice":         createSlice("someone.example.com"),
+		"adopt Kubernetes' slice":        patch("/apis/discovery.k8s.io/v1/namespaces/"+e.Namespace+"/endpointslices/"+theirSlice, `{"metadata":{"labels":{"`+discoveryv1.LabelManagedBy+`":"`+api.ManagedByActivator+`"}}}`),
+		"delete Kubernetes' slice":       controller.DiscoveryV1().EndpointSlices(e.Namespace).Delete(e.Ctx, theirSlice, metav1.DeleteOptions{DryRun: dryRun}),
 	} {
 		// The API server passes a policy's verdict on only as text.
 		if err == nil || !strings.Contains(err.Error(), "denied request: Lull may") {

@@ -43,14 +43,14 @@ func TestInDoubtAwake(t *testing.T) {
 			udp := harness.Service("datagrams", "resolver", "echo")
 			udp.Spec.Ports[0].Protocol = corev1.ProtocolUDP
 			e.Create(udp)
-			resolver := e.Deploy("resolver")
+			resolver := e.Deploy("resolver", harness.Setting("placeholder", "never"))
 			staysAwake(resolver, api.ReasonUnsupported, "datagrams", "UDP", "ignore-services")
 			resolver.Set("ignore-services", "datagrams")
 			resolver.WaitAsleep()
 		},
 		"headless": func(e *harness.Env) {
-			peers := e.Deploy("peers", func(s *harness.Spec) { s.Service.Spec.ClusterIP = corev1.ClusterIPNone })
-			staysAwake(peers, api.ReasonUnsupported, "headless")
+			peers := e.Deploy("peers", harness.Headless, harness.Setting("placeholder", "never"))
+			staysAwake(peers, api.ReasonUnsupported, "headless", "placeholder is never")
 		},
 		"bad-setting": func(e *harness.Env) {
 			spec := harness.NewSpec("typo", harness.Setting("idle-after", "soonish"))

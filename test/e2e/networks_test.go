@@ -37,7 +37,7 @@ func readyAt(pod corev1.Pod) time.Time {
 }
 
 func TestANetworkThatWouldMissTheActivatorCostsNoRequest(t *testing.T) {
-	e := harness.New(t)
+	e := harness.New(t, harness.NamespaceSetting("placeholder", "never"))
 	held := harness.Setting("idle-after", "never")
 	e.Concurrently(map[string]func(*harness.Env){
 		// OVN-Kubernetes 1.2 and 1.3 keep the lowest port number, which is the pod's.
@@ -102,7 +102,7 @@ func TestANetworkThatWouldMissTheActivatorCostsNoRequest(t *testing.T) {
 }
 
 // OVN-Kubernetes before 1.2 gives one slice's port number to every backend.
-func TestANetworkWithOnePortNumberGetsNoActivator(t *testing.T) {
+func TestANetworkWithOnePortNumberGetsAPlaceholder(t *testing.T) {
 	harness.Long(t)
 	e := harness.Serial(t)
 	t.Cleanup(e.RollController) // it remembers the canary for a minute
@@ -115,4 +115,7 @@ func TestANetworkWithOnePortNumberGetsNoActivator(t *testing.T) {
 	if found := web.ActivatorSlices(); len(found) > 0 {
 		t.Errorf("it has the slices %v", found)
 	}
+	web.WaitAsleep()
+	web.WaitPlaceholders(1)
+	web.Get("/")
 }

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +26,7 @@ spec:
 `
 
 // No such reader runs here: these are only the objects that would put a Service behind one.
-func TestAReaderThatWouldStrandASleeperWakesIt(t *testing.T) {
+func TestAReaderThatWouldMissTheActivator(t *testing.T) {
 	e := harness.New(t)
 	e.Concurrently(map[string]func(*harness.Env){
 		"ingress": func(e *harness.Env) {
@@ -38,6 +39,11 @@ func TestAReaderThatWouldStrandASleeperWakesIt(t *testing.T) {
 			ingress.Spec.IngressClassName = &class.Name
 			e.Create(class, ingress)
 			e.T.Cleanup(func() { e.Must(e.Client.Delete(e.Ctx, class)) })
+			web.WaitPlaceholders(1)
+			web.WaitWithdrawn()
+			web.StaysAsleep(2 * time.Second)
+
+			web.Set("placeholder", "never")
 			web.WaitEvent(api.ReasonUnsupported, "F5's NGINX Ingress", "nginx.org/use-cluster-ip=true")
 			web.WaitReady(1)
 			e.Kubectl("annotate", "ingress", ingress.Name, "nginx.org/use-cluster-ip=true")
@@ -48,8 +54,8 @@ func TestAReaderThatWouldStrandASleeperWakesIt(t *testing.T) {
 			web.WaitAsleep()
 			e.Apply(routeKind)
 			e.Kubectl("wait", "--for=condition=Established", "crd/routes.route.openshift.io")
-			e.Apply("apiVersion: route.openshift.io/v1\nkind: Route\nmetadata: {name: site}\nspec: {to: {name: route}, port: {targetPort: 8080}}")
-			web.WaitEvent(api.ReasonUnsupported, "Route site", "spec.port.targetPort")
+			e.Apply("apiVersion: route.openshift.io/v1\nkind: Route\nmetadata: {name: site}\nspec: {to: {name: route}, tls: {termination: reencrypt}}")
+			web.WaitEvent(api.ReasonUnsupported, "Route site", "edge or passthrough")
 			web.WaitReady(1)
 			e.Kubectl("delete", "crd/routes.route.openshift.io")
 			web.WaitAsleep()

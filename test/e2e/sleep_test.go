@@ -169,10 +169,6 @@ func TestStatefulSetSleepsAndKeepsItsData(t *testing.T) {
 	e.Create(headless)
 	db := e.DeployStatefulSet("db", harness.Volume(e.PersistentVolume()))
 	e.Do(harness.Request{Method: http.MethodPut, URL: db.URL("/files/row"), Body: strings.NewReader("kept")})
-	db.WaitEvent(api.ReasonUnsupported, "db-headless", "ignore-services")
-	db.StaysAwake(harness.SleepTime)
-
-	db.Set("ignore-services", "db-headless")
 	db.WaitAsleep()
 	if got := string(db.Get("/files/row").Body); got != "kept" {
 		t.Errorf("after the wake the file holds %q", got)

@@ -49,8 +49,8 @@ func TestRealSoftwareSleepsAndWakes(t *testing.T) {
 		w.WaitAsleep()
 	}
 	histories := []func() []int32{web.RecordReplicas(), postgres.RecordReplicas(), redis.RecordReplicas()}
-	// Each of the activator's two replicas answers for a sleeping Service.
-	wantTargets(e, monitoring, "services/redis-metrics", "services/redis-metrics", "services/web", "services/web")
+	// Redis has a placeholder. For web, each of the activator's two replicas answers.
+	wantTargets(e, monitoring, "services/redis-metrics", "services/web", "services/web")
 	web.StaysAsleep(10 * time.Second)
 	for _, history := range histories {
 		if !slices.Equal(history(), []int32{0}) {

@@ -40,9 +40,6 @@ func TestWhatLullDoesNotOwnStaysAsItIs(t *testing.T) {
 		{e.Deploy("operated", harness.NoWait, func(s *harness.Spec) {
 			s.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("ConfigMap"))}
 		}), api.ReasonOwnedElsewhere, "ConfigMap operator"},
-		{e.Deploy("external-local", harness.NoWait, func(s *harness.Spec) {
-			s.Service.Spec.Type, s.Service.Spec.ExternalTrafficPolicy = corev1.ServiceTypeNodePort, corev1.ServiceExternalTrafficPolicyLocal
-		}), api.ReasonUnsupported, "externalTrafficPolicy"},
 		{e.Deploy("internal-local", harness.NoWait, func(s *harness.Spec) {
 			s.Service.Spec.InternalTrafficPolicy = new(corev1.ServiceInternalTrafficPolicyLocal)
 		}), api.ReasonUnsupported, "internalTrafficPolicy"},

@@ -11,3 +11,6 @@ neg:
   enabled: true
   project: lab
   endpoint: http://10.240.0.1:18090
+# The lab's CoreDNS has the default TTL, and no cache.
+placeholders:
+  dnsTTL: 5s

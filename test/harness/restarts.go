@@ -42,7 +42,7 @@ func (e *Env) checkRestarts() {
 		for _, pod := range pods.Items {
 			for _, status := range pod.Status.ContainerStatuses {
 				last := status.LastTerminationState.Terminated
-				if namespace != LullNamespace && status.Name != api.SidecarContainer || last == nil || last.FinishedAt.Time.Before(e.started) {
+				if namespace != LullNamespace && status.Name != api.SidecarContainer && status.Name != api.RolePlaceholder || last == nil || last.FinishedAt.Time.Before(e.started) {
 					continue
 				}
 				harmed.Lock()

@@ -3,50 +3,69 @@ package harness
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 
 	"lull.dev/lull/test/app"
 )
 
-// labImages are the lab's builds of the images that examples/notes names, and how each gets into the lab.
+// labImages are the lab's builds of the images that the examples name, and how each gets into the lab.
 var labImages = []struct {
 	public, local    string
 	archive, program string
 }{
-	{public: "postgres:18", local: "lab.local/postgres:1", archive: "postgres.tar"},
-	{public: "redis:8", local: "lab.local/redis:1", archive: "redis.tar"},
+	{public: "postgres:18", local: "lab.local/postgres:1", archive: "databases/postgres.tar"},
+	{public: "redis:8", local: "lab.local/redis:1", archive: "databases/redis.tar"},
+	{public: "coredns/coredns:1.8.4", local: "lab.local/coredns:1", archive: "apps/coredns.tar"},
 	{public: "oliver006/redis_exporter:v1.45.0", local: "lab.local/redis-exporter:1", program: "redis-exporter"},
 	{public: "victoriametrics/victoria-metrics:v1.79.5", local: "lab.local/victoria-metrics:1", program: "victoria-metrics"},
 	{public: "registry.example/app:1", local: app.Image},
 }
 
-var loadedImages sync.Map
+var (
+	// loading covers loaded, and keeps a test from using an image that another is still loading.
+	loading    sync.Mutex
+	loaded     = map[string]bool{}
+	claimModes = regexp.MustCompile(`(?m)^        accessModes:`)
+)
 
-// ApplyNotes applies a file of examples/notes with the lab's images, and gives a claim in it a volume.
+// ApplyNotes applies a file of examples/notes, by way of ApplySoftware.
 func (e *Env) ApplyNotes(file string) {
 	e.T.Helper()
-	text, err := os.ReadFile(Path("examples", "notes", file))
+	e.ApplyFile(Path("examples", "notes", file))
+}
+
+// ApplyFile is ApplySoftware for a file.
+func (e *Env) ApplyFile(path string) {
+	e.T.Helper()
+	text, err := os.ReadFile(path)
 	e.Must(err)
-	manifest := string(text)
+	e.ApplySoftware(string(text))
+}
+
+// ApplySoftware applies a manifest with the lab's images, and gives each claim in it a volume.
+func (e *Env) ApplySoftware(manifest string) {
+	e.T.Helper()
 	for _, image := range labImages {
 		if !strings.Contains(manifest, "image: "+image.public) {
 			continue
 		}
 		manifest = strings.ReplaceAll(manifest, "image: "+image.public, "image: "+image.local)
-		switch _, loaded := loadedImages.LoadOrStore(image.local, true); {
-		case loaded:
-		case image.archive != "":
-			e.Lab("load", filepath.Join(e.Lab("bin"), "..", "databases", image.archive))
-		case image.program != "":
+		loading.Lock()
+		if !loaded[image.local] && image.archive != "" {
+			e.Lab("load", filepath.Join(e.Lab("bin"), "..", image.archive))
+		} else if !loaded[image.local] && image.program != "" {
 			e.Lab("pack", image.local, image.program)
 		}
+		loaded[image.local] = true
+		loading.Unlock()
 	}
-	if claim := "        accessModes:"; strings.Contains(manifest, claim) {
-		manifest = strings.Replace(manifest, claim, "        storageClassName: "+e.PersistentVolume()+"\n"+claim, 1)
-	}
+	manifest = claimModes.ReplaceAllStringFunc(manifest, func(modes string) string {
+		return "        storageClassName: " + e.PersistentVolume() + "\n" + modes
+	})
 	if warnings := e.Apply(manifest); warnings != "" {
-		e.T.Errorf("%s drew warnings: %s", file, warnings)
+		e.T.Errorf("the manifest drew warnings: %s", warnings)
 	}
 }
 

@@ -204,7 +204,7 @@ func (w *Workload) EditPod(change func(*corev1.PodTemplateSpec)) {
 func (w *Workload) pods() ([]corev1.Pod, error) {
 	var list corev1.PodList
 	err := w.env.Client.List(w.env.Ctx, &list, client.InNamespace(w.Namespace), client.MatchingLabels{"app": w.Name})
-	return list.Items, err
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Labels[api.Role] != "" }), err
 }
 
 // Pods lists the workload's pods, without those that are being deleted.

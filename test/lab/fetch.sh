@@ -111,6 +111,13 @@ fetch_databases() {
   conda_image databases redis redis-server redis-cli
 }
 
+fetch_apps() {
+  fetch runtime
+  from_conda apps coredns=1.8.4 gitea git
+  conda_image apps coredns coredns
+  conda_image apps gitea gitea git
+}
+
 fetch_monitoring() {
   unpack_debs monitoring victoria-metrics prometheus-redis-exporter
   wrap monitoring victoria-metrics
@@ -131,7 +138,7 @@ fetch() (
   mkdir -p "$LAB_CACHE/bin"
   [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
   for set in "$@"; do
-    recipe=$(declare -f "fetch_${set%%-*}") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, monitoring, browser, lint, bench and server-RELEASE"
+    recipe=$(declare -f "fetch_${set%%-*}") || die "no set '$set'; choose from runtime, kubernetes, clients, databases, apps, monitoring, browser, lint, bench and server-RELEASE"
     exec 9>"$LAB_CACHE/$set.lock"
     flock 9
     [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue

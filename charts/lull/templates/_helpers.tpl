@@ -167,6 +167,15 @@ livenessProbe:
 {{ .Values.controller.stopSeconds | default 3600 | int }}
 {{- end }}
 
+{{/* Not empty where placeholders are on. Without the policy, the right to create pods would be the right to do anything. */}}
+{{- define "lull.placeholders" -}}
+{{ if and .Values.admissionPolicy.enabled (dig "placeholders" "enabled" true .Values.AsMap) }}true{{ end }}
+{{- end }}
+
+{{- define "lull.placeholderPriority" -}}
+{{ if dig "priority" "enabled" true .Values.AsMap }}lull-placeholder{{ end }}
+{{- end }}
+
 {{/* What the controller and the uninstall hook share. */}}
 {{- define "lull.controllerArgs" -}}
 {{ include "lull.sharedArgs" . }}
@@ -178,6 +187,12 @@ livenessProbe:
 - --activator-ports={{ .Values.controller.activatorPorts }}
 {{- if hasKey .Values.controller "activatorPortsPerNamespace" }}
 - --activator-ports-per-namespace={{ int .Values.controller.activatorPortsPerNamespace }}
+{{- end }}
+- --dns-ttl={{ dig "placeholders" "dnsTTL" "30s" .Values.AsMap }}
+{{- if include "lull.placeholders" . }}
+{{- $resources := dig "placeholders" "resources" .Values.sidecar.resources .Values.AsMap }}
+{{- $pod := dict "image" (include "lull.sidecarImage" .) "pullPolicy" .Values.image.pullPolicy "pullSecrets" .Values.sidecar.pullSecrets }}
+- {{ merge $pod (dict "resources" $resources "priorityClassName" (include "lull.placeholderPriority" .)) | toJson | print "--placeholder=" | quote }}
 {{- end }}
 - --max-held={{ int .Values.controller.maxHeld }}
 - --pprof={{ .Values.controller.pprof }}

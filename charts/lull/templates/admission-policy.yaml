@@ -1,16 +1,16 @@
-{{- /* Takes a CEL list of the annotations that may differ between variables.new and variables.old. */}}
+{{- /* Takes a CEL list of the annotations that may differ between variables.new and variables.old, and when the labels may. */}}
 {{- define "lull.onlyAnnotationsChange" -}}
 variables.new.?spec == variables.old.?spec &&
 variables.new.?subsets == variables.old.?subsets &&
-variables.new.metadata.?labels == variables.old.metadata.?labels &&
+(variables.new.metadata.?labels == variables.old.metadata.?labels || {{ last . }}) &&
 variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
 variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
-[variables.new, variables.old].all(o, o.metadata.?annotations.orValue({}).all(key, key in {{ . }} ||
+[variables.new, variables.old].all(o, o.metadata.?annotations.orValue({}).all(key, key in {{ first . }} ||
   variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
 {{- end }}
 {{- if .Values.admissionPolicy.enabled }}
 {{- $onWorkloads := list "lull.dev/idled-at" "lull.dev/previous-scale" "lull.dev/idled-services" "lull.dev/woken-at" "lull.dev/sleep-requested" }}
-{{- $onPods := list "lull.dev/ca" "lull.dev/controller" "lull.dev/probe-requested-at" "controller.kubernetes.io/pod-deletion-cost" }}
+{{- $onPods := list "lull.dev/ca" "lull.dev/controller" "lull.dev/probe-requested-at" "lull.dev/checked-at" "controller.kubernetes.io/pod-deletion-cost" }}
 {{- $onServices := list "lull.dev/neg-status" }}
 {{- if .Values.openshift.enabled }}
 {{- $onWorkloads = concat $onWorkloads (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/previous-scale") }}
@@ -27,7 +27,7 @@ spec:
     resourceRules:
       - {operations: [CREATE, UPDATE, DELETE], apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices]}
       - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: ["*"], resources: [services]}
-      - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
+      - {operations: [CREATE, DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
       - operations: [UPDATE]
         apiGroups: [""]
         apiVersions: ["*"]
@@ -69,9 +69,18 @@ spec:
         variables.old.metadata.?labels[?'lull.dev/injected'].hasValue() &&
         variables.old.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'StatefulSet') &&
         !variables.old.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+    - name: placeholder
+      expression: >-
+        variables.resource == 'pods' && variables.both.all(o,
+          o.metadata.?labels[?'lull.dev/role'].orValue('') == 'placeholder' && o.metadata.name.startsWith('lull-placeholder-') &&
+          o.metadata.?ownerReferences.orValue([]).map(r, r.kind) == ['Sleeper'])
+    - name: newPlaceholder
+      expression: variables.placeholder && request.operation == 'CREATE'
     # What is left is someone else's object, which the controller may only annotate.
     - name: foreign
-      expression: variables.resource != 'endpointslices' && variables.subresource != 'scale' && !variables.statsService && !variables.drainedPod
+      expression: >-
+        variables.resource != 'endpointslices' && variables.subresource != 'scale' && !variables.statsService && !variables.drainedPod &&
+        !(variables.placeholder && request.operation != 'UPDATE')
     - name: edit
       expression: variables.foreign && request.operation == 'UPDATE'
     - name: ownAnnotations
@@ -93,6 +102,33 @@ spec:
         variables.new.spec.type == (request.name == 'lull-beacon' ? 'NodePort' : 'ClusterIP') && !has(variables.new.spec.externalIPs)
     - message: Lull may neither create nor delete this object
       expression: "!variables.foreign || variables.edit"
+    - message: Lull may create a placeholder only in a namespace that is labelled lull.dev/enabled=true
+      expression: >-
+        !variables.newPlaceholder || variables.enabled && !(request.namespace in ['kube-system', '{{ .Release.Namespace }}'])
+    - message: A placeholder may run only Lull's own program, from the chart's image
+      expression: >-
+        !variables.newPlaceholder ||
+        size(variables.new.spec.containers) == 1 && !has(variables.new.spec.initContainers) && variables.new.spec.containers.all(c,
+          c.image == {{ include "lull.sidecarImage" . | toJson }} && c.?command.orValue([]) == ['/lull-placeholder'] &&
+          !has(c.args) && !has(c.lifecycle) && !has(c.envFrom) && !has(c.startupProbe) &&
+          c.?readinessProbe.?tcpSocket.hasValue() && c.?livenessProbe.?tcpSocket.hasValue() &&
+          c.?env.orValue([]).all(e, !has(e.valueFrom) || has(e.valueFrom.fieldRef)))
+    - message: A placeholder may have no privilege
+      expression: >-
+        !variables.newPlaceholder ||
+        !has(variables.new.spec.hostNetwork) && !has(variables.new.spec.hostPID) && !has(variables.new.spec.hostIPC) &&
+        !has(variables.new.spec.nodeName) && variables.new.spec.?priority.orValue(0) < 1000000000 &&
+        variables.new.spec.?securityContext.?sysctls.orValue([]).all(s, s.name == 'net.ipv4.ip_unprivileged_port_start') &&
+        variables.new.spec.containers.all(c,
+          c.?securityContext.?runAsNonRoot.orValue(false) && !c.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
+          !c.securityContext.?privileged.orValue(false) && !c.securityContext.?capabilities.?add.hasValue() &&
+          c.?ports.orValue([]).all(p, !has(p.hostPort)))
+    - message: A placeholder may mount only Lull's volume, with a token for Lull alone
+      expression: >-
+        !variables.newPlaceholder ||
+        variables.new.spec.serviceAccountName == 'default' && variables.new.spec.?volumes.orValue([]).all(v,
+          has(v.projected) && v.projected.sources.all(s,
+            has(s.downwardAPI) || s.?serviceAccountToken.?audience.orValue('') == 'lull.dev/controller'))
     - message: Lull may not scale down in a namespace that is not labelled lull.dev/enabled=true
       expression: >-
         variables.subresource != 'scale' ||
@@ -100,7 +136,7 @@ spec:
     - message: Lull may change only replicas, through the scale subresource, and its own annotations
       expression: >-
         !variables.edit ||
-        {{- include "lull.onlyAnnotationsChange" "variables.ownAnnotations" | nindent 8 }}
+        {{- include "lull.onlyAnnotationsChange" (list "variables.ownAnnotations" "variables.placeholder && variables.new.metadata.labels.all(key, key == 'lull.dev/role')") | nindent 8 }}
     - message: Lull may change only the condition lull.dev/neg-ready in a pod's status
       expression: >-
         variables.subresource != 'status' ||
@@ -146,7 +182,7 @@ spec:
     - message: Lull's webhook may change only the annotations that record a pod's sessions
       expression: >-
         !variables.pod || request.operation != 'UPDATE' ||
-        {{- include "lull.onlyAnnotationsChange" (toJson (list "lull.dev/exec-at" "lull.dev/session-at" "lull.dev/port-forward-at")) | nindent 8 }}
+        {{- include "lull.onlyAnnotationsChange" (list (toJson (list "lull.dev/exec-at" "lull.dev/session-at" "lull.dev/port-forward-at")) "false") | nindent 8 }}
     - message: Lull's webhook may create only stand-ins for the activator's EndpointSlices, in an enabled namespace
       expression: >-
         variables.pod ||

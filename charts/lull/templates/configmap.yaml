@@ -12,3 +12,4 @@ data:
   defaults: {{ include "lull.defaults" . | trim | quote }}
   extraKinds: {{ include "lull.extraKinds" . | trim | quote }}
   enforceNetworkPolicy: {{ dig "networkPolicy" "enforce" true .Values.AsMap | quote }}
+  placeholders: {{ include "lull.placeholders" . | default "false" | quote }}

@@ -58,6 +58,10 @@ rules:
   - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- if include "lull.placeholders" . }}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- end }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch, patch]}

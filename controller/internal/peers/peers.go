@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"lull.dev/lull/controller/internal/knock"
+	"lull.dev/lull/internal/knock"
 )
 
 // Path is where Handler belongs.

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"lull.dev/lull/controller/internal/knock"
+	"lull.dev/lull/internal/knock"
 )
 
 func TestOnlyAReplicaIsAnswered(t *testing.T) {

@@ -3,6 +3,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -56,6 +57,8 @@ const (
 	PodsOut
 	// Accepting is met while it refuses nobody.
 	Accepting
+	// SecondPort is met by a network that serves one Service by two port numbers.
+	SecondPort
 	// Described is a goal that only the Wait's Detail gives.
 	Described
 )
@@ -81,11 +84,17 @@ func (w Wait) Pending() bool { return w.Goal != 0 }
 // Unfit reports whether waiting in vain for this shows a network that Lull does not work on, and not one that lags.
 func (w Wait) Unfit() bool { return w.Reader == Proxy && w.Goal != PodsOut }
 
+// NeedsOrdinaryBackend reports whether a placeholder would succeed where the activator has failed at this.
+func (w Wait) NeedsOrdinaryBackend() bool { return w.Unfit() || w.Goal == SecondPort }
+
 // String completes "It waited for".
 func (w Wait) String() string {
 	switch {
 	case !w.Pending(), w.Goal == Described:
 		return w.Detail
+	case w.Goal == SecondPort:
+		return "the network to serve one Service by two port numbers, as the activator needs. Service " + w.Service +
+			" shows that it does not, like OVN-Kubernetes before 1.2"
 	case w.Goal == Accepting:
 		return fmt.Sprintf("Service %s (%s) to lead to the activator, but it refused connections once the pods had left. The pods are back", w.Service, w.Detail)
 	case w.Reader == Proxy && w.Goal == ActivatorIn:
@@ -129,6 +138,17 @@ type Progress struct {
 	// Blocked rules out the first step, Trying is for the activator to be reached while the pods are still in, and Refusing ends a drain.
 	Blocked, Trying, Refusing Wait
 	LoadBalanced              bool
+	// Stale is how long clients may use a pod's address after it has left, where that exceeds a proxy's grace.
+	Stale time.Duration
+}
+
+// And gives the first wait of each kind from two sets of routes.
+func (p Progress) And(other Progress) Progress {
+	return Progress{
+		Publishing: cmp.Or(p.Publishing, other.Publishing), Withdrawing: cmp.Or(p.Withdrawing, other.Withdrawing),
+		Confirming: cmp.Or(p.Confirming, other.Confirming), Blocked: cmp.Or(p.Blocked, other.Blocked), Trying: cmp.Or(p.Trying, other.Trying),
+		Refusing: cmp.Or(p.Refusing, other.Refusing), LoadBalanced: p.LoadBalanced || other.LoadBalanced, Stale: max(p.Stale, other.Stale),
+	}
 }
 
 // ProgressOf gives the first wait of each kind.

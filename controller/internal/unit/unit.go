@@ -52,6 +52,8 @@ type Sleep struct {
 type Stall struct {
 	Awaited string
 	Until   time.Time
+	// NeedsOrdinaryBackend says that the network would not lead clients to the activator.
+	NeedsOrdinaryBackend bool
 }
 
 // State is empty until the first decision.

@@ -69,6 +69,11 @@ spec:
             description: SleeperSpec names the workload. Settings are annotations
               on the workload and its Namespace.
             properties:
+              placeholders:
+                description: Placeholders is written by the controller. A PodDisruptionBudget
+                  can count a pod only if its owner has a scale.
+                format: int32
+                type: integer
               target:
                 description: Target is a workload in the Sleeper's namespace.
                 properties:
@@ -224,6 +229,14 @@ spec:
                 - Serve
                 - Proxy
                 type: string
+              placeholderFor:
+                description: PlaceholderFor says why a placeholder pod stands in for
+                  it while it sleeps. It is empty where the activator does.
+                type: string
+              placeholders:
+                description: Placeholders is the number that stand in now.
+                format: int32
+                type: integer
               reason:
                 description: Reason is one word for why the workload is in this state.
                 type: string
@@ -236,6 +249,16 @@ spec:
                     properties:
                       dryRun:
                         type: boolean
+                      placeholders:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        description: Placeholders are the requests of the pods that
+                          stand in for them.
+                        type: object
                       replicas:
                         description: Replicas is the number of pods that are gone.
                         format: int32
@@ -255,6 +278,20 @@ spec:
                         type: string
                     required:
                     - since
+                    type: object
+                  placeholders:
+                    description: Placeholders is what those have requested during
+                      the sleeps that have ended.
+                    properties:
+                      mebibyteSeconds:
+                        format: int64
+                        type: integer
+                      millicoreSeconds:
+                        format: int64
+                        type: integer
+                      seconds:
+                        format: int64
+                        type: integer
                     type: object
                   since:
                     description: Since is when the count began.
@@ -329,4 +366,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.placeholders
+        statusReplicasPath: .status.placeholders
       status: {}

@@ -1,4 +1,4 @@
-package activator
+package hold
 
 import (
 	"errors"
@@ -6,14 +6,13 @@ import (
 	"net"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"lull.dev/lull/controller/internal/network"
 )
 
-// A client's bytes stay in the kernel until a pod takes them: the activator only peeks. So a held connection
+// A client's bytes stay in the kernel until a pod takes them: they are only peeked at. So a held connection
 // costs no buffer, and nothing can be lost between one attempt at a pod and the next.
 
 // maxHead is the longest request head that is understood. A longer one passes as raw TCP.
@@ -86,14 +85,14 @@ func tcpInfo(conn *net.TCPConn) (info *unix.TCPInfo) {
 	return info // nil for a connection that is closed
 }
 
-func presenceOf(conn *net.TCPConn) network.Presence {
+func presenceOf(conn *net.TCPConn) Presence {
 	switch info := tcpInfo(conn); {
 	case info == nil || info.State == unix.BPF_TCP_CLOSE:
-		return network.Gone
+		return Gone
 	case info.State == unix.BPF_TCP_CLOSE_WAIT:
-		return network.Finished
+		return Finished
 	}
-	return network.Present
+	return Present
 }
 
 // closeConfirmation is ample for a reset to come back.
@@ -113,8 +112,13 @@ func stillReads(conn *net.TCPConn) bool {
 	}
 	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	_ = conn.SetReadDeadline(time.Now().Add(closeConfirmation))
-	err = raw.Read(func(uintptr) bool { return presenceOf(conn) == network.Gone })
-	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != network.Gone
+	err = raw.Read(func(uintptr) bool { return presenceOf(conn) == Gone })
+	return errors.Is(err, os.ErrDeadlineExceeded) && presenceOf(conn) != Gone
+}
+
+// sharePort lets connections to different backends have one source port, as they do where the kernel picks it.
+func sharePort(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) }) // it only saves tries
 }
 
 // reset closes so that the peer sees a failure, not the clean end of a stream.

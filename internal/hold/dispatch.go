@@ -1,4 +1,4 @@
-package activator
+package hold
 
 import (
 	"math"
@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"lull.dev/lull/controller/internal/network"
-	"lull.dev/lull/controller/metrics"
 	"lull.dev/lull/internal/timing"
 )
 
@@ -23,7 +21,7 @@ const (
 	spreadWindow = 2 * time.Second
 )
 
-// backend is what a gate knows of one address. Activator.mu covers it.
+// backend is what a gate knows of one address. Room.mu covers it.
 type backend struct {
 	addr netip.AddrPort
 	// active counts its connections, those being dialled too.
@@ -35,8 +33,8 @@ type backend struct {
 }
 
 // dispatch starts a dial for each connection that has somewhere to go, oldest first, and says how soon to
-// look again. The caller holds Activator.mu.
-func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
+// look again. The caller holds Room.mu.
+func (g *Gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 	usable := g.follow(offer, now)
 	share := g.share(offer, usable, now)
 	for len(g.queue) > 0 {
@@ -58,10 +56,10 @@ func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 			break
 		}
 		g.queue[0], g.queue = nil, g.queue[1:]
-		if c.presence == network.Finished {
+		if c.presence == Finished {
 			g.finished--
 		}
-		c.presence = network.Present
+		c.presence = Present
 		best.active++
 		best.dialing++
 		g.dialing++
@@ -77,7 +75,7 @@ func (g *gate) dispatch(offer Offer, now time.Time) (pause time.Duration) {
 }
 
 // follow brings the gate's backends up to date with an offer.
-func (g *gate) follow(offer Offer, now time.Time) []*backend {
+func (g *Gate) follow(offer Offer, now time.Time) []*backend {
 	usable, known := make([]*backend, len(offer.Backends)), g.backends
 	g.backends = make(map[netip.AddrPort]*backend, len(usable))
 	for i, addr := range offer.Backends {
@@ -91,7 +89,7 @@ func (g *gate) follow(offer Offer, now time.Time) []*backend {
 
 // share is the most connections that one pod gets. It is limited while more pods are on their way, or the
 // first to come up would get a whole burst.
-func (g *gate) share(offer Offer, usable []*backend, now time.Time) int {
+func (g *Gate) share(offer Offer, usable []*backend, now time.Time) int {
 	if len(usable) >= offer.Expected || now.Sub(g.newBackend) >= spreadWindow {
 		return math.MaxInt
 	}
@@ -103,16 +101,16 @@ func (g *gate) share(offer Offer, usable []*backend, now time.Time) int {
 }
 
 // deliver dials for one connection. If that fails, the connection goes back to the head of the queue.
-func (g *gate) deliver(c *held, b *backend) {
-	service := g.target().Service
-	p, err := c.conn.Join(g.ctx, b.addr, g.retired)
+func (g *Gate) deliver(c *held, b *backend) {
+	p, err := c.conn.Join(g.ctx, b.addr, c.inside, g.target.Retired)
 
 	g.mu.Lock()
 	b.dialing--
 	g.dialing--
 	if b.proven = err == nil; b.proven {
 		b.redial = 0
-		g.pipes[service]++
+		g.countInsider(c, -1)
+		g.joined[g]++
 	} else {
 		b.active--
 		b.redial = min(max(2*b.redial, minRedial), maxRedial)
@@ -123,24 +121,38 @@ func (g *gate) deliver(c *held, b *backend) {
 	if err != nil {
 		return
 	}
-
-	metrics.WakeDuration.Observe(time.Since(c.arrived).Seconds())
-	metrics.Proxied.Inc()
-	p.Run()
-	metrics.Proxied.Dec()
+	g.observer.Delivered(time.Since(c.arrived))
+	g.carry(p)
 
 	g.mu.Lock()
 	b.active--
-	g.room.leave(c)
-	if g.pipes[service]--; g.pipes[service] == 0 {
-		delete(g.pipes, service)
-	}
+	g.leave(c)
 	g.mu.Unlock()
 	g.kick()
 }
 
-// retired reports whether a client that reconnected now would be routed past this replica.
-func (g *gate) retired() bool {
-	at := g.withdrawn.Load()
-	return g.closing.Load() || at != 0 && time.Since(time.Unix(0, at)) > timing.LastArrivals
+// introduce leads one member of a set to another that is not ready. It gets one try, as it would at the pod's own address.
+func (g *Gate) introduce(conn Conn, pod netip.AddrPort) {
+	p, err := conn.Join(g.ctx, pod, true, g.target.Retired)
+	if err != nil {
+		g.drop(conn, refusedOwnPod)
+		return
+	}
+	g.mu.Lock()
+	g.joined[g]++
+	g.mu.Unlock()
+	go g.carry(p)
+}
+
+// carry runs a pipe that has been counted as joined.
+func (g *Gate) carry(p Pipe) {
+	g.observer.Joined(1)
+	p.Run()
+	g.observer.Joined(-1)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.joined[g]--; g.joined[g] == 0 {
+		delete(g.joined, g)
+	}
 }

@@ -1,36 +1,37 @@
-package activator
+package hold
 
 import (
 	"bytes"
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
 	"time"
 
-	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/internal/http1"
+	"lull.dev/lull/internal/wire"
 )
 
 // headTimeout is how long the rest of a head may take once it has begun.
 const headTimeout = time.Second
 
-// tcpConn is the real network.Conn.
+// tcpConn is the real Conn.
 type tcpConn struct{ tcp *net.TCPConn }
 
 func (c tcpConn) Source() netip.Addr {
 	return c.tcp.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 }
 
-func (c tcpConn) Presence() network.Presence { return presenceOf(c.tcp) }
+func (c tcpConn) Presence() Presence { return presenceOf(c.tcp) }
 
 func (c tcpConn) Reset() { reset(c.tcp) }
 
 func (c tcpConn) Close() { _ = c.tcp.Close() }
 
-func (c tcpConn) Greeting(silence time.Duration) (greeting network.Greeting) {
+func (c tcpConn) Greeting(silence time.Duration) (greeting Greeting) {
 	defer func() { _ = c.tcp.SetReadDeadline(time.Time{}) }()
 	_ = c.tcp.SetReadDeadline(time.Now().Add(silence))
 	if err := peek(c.tcp, func([]byte) bool { return true }); err != nil {
@@ -47,7 +48,7 @@ func (c tcpConn) Greeting(silence time.Duration) (greeting network.Greeting) {
 	return greeting
 }
 
-func (c tcpConn) Head() (head *network.Head, settled bool) {
+func (c tcpConn) Head() (head *Head, settled bool) {
 	const fin = 1 // counts as a byte
 	if info := tcpInfo(c.tcp); info == nil || info.Bytes_received <= fin {
 		return nil, false
@@ -59,7 +60,7 @@ func (c tcpConn) Head() (head *network.Head, settled bool) {
 	return head, settled
 }
 
-func headOf(data []byte) (head *network.Head, settled bool) {
+func headOf(data []byte) (head *Head, settled bool) {
 	r, result := http1.Parse(data)
 	if result != http1.Complete {
 		return nil, result == http1.NotHTTP
@@ -67,16 +68,19 @@ func headOf(data []byte) (head *network.Head, settled bool) {
 	// Browsers send Sec-Fetch-Mode only to secure origins; elsewhere it takes both a browser's agent and its preference for HTML.
 	browser := string(r.Method) == "GET" && bytes.HasPrefix(r.Accept, []byte("text/html")) && bytes.HasPrefix(r.Agent, []byte("Mozilla/")) &&
 		(len(r.FetchMode) == 0 || string(r.FetchMode) == "navigate")
-	return &network.Head{Method: string(r.Method), Target: string(r.Target), Agent: string(r.Agent), Scraper: r.Scrape, Browser: browser}, true
+	return &Head{Method: string(r.Method), Target: string(r.Target), Agent: string(r.Agent), Scraper: r.Scrape, Browser: browser}, true
 }
 
-func (c tcpConn) Join(ctx context.Context, backend netip.AddrPort, retired func() bool) (network.Pipe, error) {
+func (c tcpConn) Join(ctx context.Context, backend netip.AddrPort, inside bool, retired func() bool) (Pipe, error) {
 	dialer := net.Dialer{Timeout: dialTimeout}
-	upstream, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, backend)
+	if inside { // a port that is taken fails the dial, which is then repeated with another
+		dialer.LocalAddr, dialer.Control = &net.TCPAddr{Port: wire.FirstInsidePort + rand.IntN(1<<16-wire.FirstInsidePort)}, sharePort
+	}
+	upstream, err := dialer.DialContext(ctx, "tcp", backend.String())
 	if err != nil {
 		return nil, err
 	}
-	return &pipe{client: c.tcp, upstream: upstream, retired: retired}, nil
+	return &pipe{client: c.tcp, upstream: upstream.(*net.TCPConn), retired: retired}, nil
 }
 
 // Answer reads on for a moment after it has written, since closing with bytes unread would reset the connection and could

@@ -1,65 +1,73 @@
-package activator
+package hold
 
 import (
-	"fmt"
+	"math/rand/v2"
+	"slices"
 	"time"
-
-	"lull.dev/lull/controller/internal/network"
-	"lull.dev/lull/controller/wake"
 )
 
 // silence is how long a client may say nothing before it is taken to wait for a server that speaks first.
 const silence = 300 * time.Millisecond
 
-// greet decides what a new connection means. Only those that count are held.
-func (g *gate) greet(conn network.Conn) {
+// Greet decides what a new connection means. Only those that count are held.
+func (g *Gate) Greet(conn Conn) {
 	g.greeting.Add(1)
 	defer g.greeting.Add(-1)
-	greeting := conn.Greeting(silence)
+	greeting, source := conn.Greeting(silence), conn.Source()
 	if greeting.Left {
+		g.target.Checked(source)
 		conn.Close() // a TCP health check, a port scan, or the leader's own dial
 		return
 	}
-	h, firstByte := greeting.Head, greeting.FirstByte
-	target, source := *g.target(), conn.Source()
-	rules := g.cluster.Rules(g.ctx, target, source)
+	h, rules := greeting.Head, g.target.Rules(g.ctx, source)
 	now := time.Now()
 	g.lastArrival.Store(now.UnixNano())
-	asleep := func() bool { return len(g.cluster.Offer(g.ctx, target).Backends) == 0 }
-	c := &held{conn: conn, arrived: now, deadline: now.Add(rules.WakeTimeout), counts: !rules.Ignored, source: source}
-	cause := wake.Cause{FirstByte: firstByte, Text: fmt.Sprintf("%s connected to Service %s", source, target.Service.Name)}
+	asleep := func() bool { return len(g.target.Offer(g.ctx).Backends) == 0 }
+	c := &held{conn: conn, arrived: now, deadline: now.Add(rules.WakeTimeout), counts: !rules.Ignored && !rules.Inside, inside: rules.Inside, source: source}
+	cause := Cause{Source: source, FirstByte: greeting.FirstByte}
 	switch {
 	case rules.Denied:
-		drop(conn, refusedPolicy)
+		g.drop(conn, refusedPolicy)
 	case rules.Stopped:
-		refuse(conn, refusedStopped, "")
+		g.refuse(conn, refusedStopped, "")
+	case rules.Inside: // a member that checks another's health must hear it from that one
+		g.admitInsider(c)
 	case h != nil && isScrape(h, rules.ScrapePort):
 		answerScrape(conn, h, asleep())
 	case h != nil && rules.HealthChecks.Match(h.Method, h.Target, h.Agent):
+		g.target.Checked(source)
 		answerHealthy(conn, h)
 	case rules.Ignored && (rules.Drowsy || asleep()):
-		refuse(conn, refusedIgnored, "")
+		g.refuse(conn, refusedIgnored, "")
 	case h != nil && rules.WaitingPage && h.Browser && asleep():
 		g.wake(now, cause)
-		answerWaiting(conn, h, target.Service.Name, g.cluster.Failure(g.ctx, target))
+		answerWaiting(conn, h, g.target.Name(), g.target.Failure(g.ctx))
 	default:
 		if c.counts {
 			g.wake(now, cause)
 		} else {
 			c.deadline = now.Add(dialTimeout) // it may use a pod that is there, but not wait for one
 		}
-		c.mayBrowse = rules.WaitingPage && firstByte.IsZero()
+		c.mayBrowse = rules.WaitingPage && greeting.FirstByte.IsZero()
+		g.hold(c)
+	}
+}
+
+func (g *Gate) admitInsider(c *held) {
+	if offer := g.target.Offer(g.ctx); len(offer.Backends) == 0 && len(offer.Unready) > 0 && slices.Contains(offer.Awaited, c.source) {
+		g.introduce(c.conn, offer.Unready[rand.IntN(len(offer.Unready))])
+	} else {
 		g.hold(c)
 	}
 }
 
 // isScrape reports whether the request is certainly one for metrics.
-func isScrape(h *network.Head, onScrapePort bool) bool {
+func isScrape(h *Head, onScrapePort bool) bool {
 	return h.Method == "GET" && (h.Scraper || onScrapePort && h.Target == "/metrics")
 }
 
 // browserRequest gives the request of a connection that arrived silent, if it has since turned out to be a browser's.
-func (c *held) browserRequest() *network.Head {
+func (c *held) browserRequest() *Head {
 	if !c.mayBrowse {
 		return nil
 	}

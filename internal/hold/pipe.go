@@ -1,4 +1,4 @@
-package activator
+package hold
 
 import (
 	"errors"
@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"lull.dev/lull/controller/internal/network"
 	"lull.dev/lull/internal/http1"
 )
 
@@ -33,7 +32,7 @@ func (p *pipe) Run() {
 		err := p.upload()
 		if errors.Is(err, io.EOF) {
 			_ = p.upstream.CloseWrite()
-		} else if presenceOf(p.client) == network.Gone {
+		} else if presenceOf(p.client) == Gone {
 			reset(p.upstream)
 		} // otherwise the app has stopped reading, and its answer may still be on the way
 	}()
@@ -64,7 +63,7 @@ func relay(to, from *net.TCPConn) error {
 }
 
 // upload follows plain HTTP requests for as long as it can be sure where each ends, so that it can ask for
-// the connection to be closed once the activator should be out of the path. Anything else passes untouched.
+// the connection to be closed once Lull should be out of the path. Anything else passes untouched.
 func (p *pipe) upload() (err error) {
 	for err == nil && !p.raw {
 		err = p.passRequest()

@@ -1,15 +1,11 @@
-package activator
+package hold
 
 import (
 	_ "embed"
 	"fmt"
 	"html"
-	"net/http"
 	"strings"
 	"time"
-
-	"lull.dev/lull/controller/internal/network"
-	"lull.dev/lull/controller/metrics"
 )
 
 // refusal is why a connection is not delivered: a metric's label, and what an HTTP client is told.
@@ -29,44 +25,49 @@ const (
 	refusedOwnPod    = "own_pod"
 )
 
+const (
+	statusOK          = "200 OK"
+	statusUnavailable = "503 Service Unavailable"
+)
+
 //go:embed waiting.html
 var waitingPage string
 
-func response(h *network.Head, status int, contentType, body string, headers ...string) []byte {
-	head := fmt.Sprintf("HTTP/1.1 %d %s\r\nContent-Type: %s; charset=utf-8\r\nContent-Length: %d\r\nCache-Control: no-store\r\n"+
-		"X-Content-Type-Options: nosniff\r\nServer: lull\r\nConnection: close\r\n", status, http.StatusText(status), contentType, len(body))
-	if h.Method == http.MethodHead {
+func response(h *Head, status, contentType, body string, headers ...string) []byte {
+	head := fmt.Sprintf("HTTP/1.1 %s\r\nContent-Type: %s; charset=utf-8\r\nContent-Length: %d\r\nCache-Control: no-store\r\n"+
+		"X-Content-Type-Options: nosniff\r\nServer: lull\r\nConnection: close\r\n", status, contentType, len(body))
+	if h.Method == "HEAD" {
 		body = ""
 	}
 	return []byte(head + strings.Join(append(headers, "\r\n"), "\r\n") + body)
 }
 
-func answerHealthy(conn network.Conn, h *network.Head) {
-	conn.Answer(response(h, http.StatusOK, "text/plain", "ok\n"))
+func answerHealthy(conn Conn, h *Head) {
+	conn.Answer(response(h, statusOK, "text/plain", "ok\n"))
 }
 
 // answerScrape keeps the target up while there is no pod to scrape.
-func answerScrape(conn network.Conn, h *network.Head, asleep bool) {
+func answerScrape(conn Conn, h *Head, asleep bool) {
 	const metric = "lull_asleep"
 	body := fmt.Sprintf("# HELP %[1]s Lull has answered this scrape. 1 while the workload has no pod that serves.\n# TYPE %[1]s gauge\n%[1]s %d\n",
 		metric, map[bool]int{true: 1}[asleep])
-	conn.Answer(response(h, http.StatusOK, "text/plain; version=0.0.4", body))
+	conn.Answer(response(h, statusOK, "text/plain; version=0.0.4", body))
 }
 
 // answerWaiting is a 503, so that nothing takes the page for the app's own or keeps it.
-func answerWaiting(conn network.Conn, h *network.Head, service, failure string) {
+func answerWaiting(conn Conn, h *Head, service, failure string) {
 	note := "It was asleep because nobody was using it. This page reloads until it is back."
 	if failure != "" {
 		note = "It cannot start at the moment: " + failure + ". This page keeps trying."
 	}
 	page := strings.NewReplacer("{service}", html.EscapeString(service), "{note}", html.EscapeString(note)).Replace(waitingPage)
-	conn.Answer(response(h, http.StatusServiceUnavailable, "text/html", page,
+	conn.Answer(response(h, statusUnavailable, "text/html", page,
 		"Retry-After: 2", "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; img-src data:"))
 }
 
 // refuse gives an HTTP client a 503, and resets any other.
-func refuse(conn network.Conn, why refusal, failure string) {
-	metrics.Refusals.WithLabelValues(why.label).Inc()
+func (g *Gate) refuse(conn Conn, why refusal, failure string) {
+	g.observer.Refused(why.label)
 	h := conn.Greeting(10 * time.Millisecond).Head
 	if h == nil {
 		conn.Reset()
@@ -75,11 +76,11 @@ func refuse(conn network.Conn, why refusal, failure string) {
 	if failure != "" {
 		why.text += " Cause: " + failure + "."
 	}
-	conn.Answer(response(h, http.StatusServiceUnavailable, "text/plain", why.text+"\n", "Retry-After: 10"))
+	conn.Answer(response(h, statusUnavailable, "text/plain", why.text+"\n", "Retry-After: 10"))
 }
 
 // drop resets a connection without a word.
-func drop(conn network.Conn, label string) {
-	metrics.Refusals.WithLabelValues(label).Inc()
+func (g *Gate) drop(conn Conn, label string) {
+	g.observer.Refused(label)
 	conn.Reset()
 }

@@ -1,0 +1,107 @@
+package activator
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/internal/serviceport"
+	"lull.dev/lull/internal/timing"
+	"lull.dev/lull/internal/wire"
+)
+
+// mostBriefed bounds each list of addresses in a briefing, so that it fits a frame.
+const mostBriefed = 32
+
+// brief says what a placeholder must know of its workload.
+func (b *Backing) brief(ctx context.Context, s *cluster.Subject, placeholder *corev1.Pod, linger time.Duration) wire.Briefing {
+	briefing := wire.Briefing{Failure: b.failure(ctx, s.Managed), Linger: linger, SessionLinger: s.Settings.SessionHold}
+	briefing.Grace = time.Duration(ptr.Deref(placeholder.DeletionGracePeriodSeconds, 0)) * time.Second
+	standsFor := placeholder.Annotations[api.StandsFor]
+	behind := func(pod *corev1.Pod) bool {
+		return pod.DeletionTimestamp == nil && cmp.Or(standsFor, pod.Name) == pod.Name
+	}
+	listsUnready := slices.ContainsFunc(s.Services, func(service *corev1.Service) bool { return service.Spec.PublishNotReadyAddresses })
+	for _, port := range s.PlaceholderPorts() {
+		var offer Offer
+		for _, pod := range s.Pods {
+			switch at := atPort(port.Of, cluster.Ports(&pod.Spec), cluster.Addrs(pod)); {
+			case !behind(pod) || s.Suspended():
+			case cluster.Serving(pod):
+				offer.Backends = append(offer.Backends, at...)
+			case listsUnready:
+				offer.Unready = append(offer.Unready, at...)
+			}
+		}
+		offer = b.offer(ctx, resolved{service: port.Service, port: port.Of, workloads: []*cluster.Managed{s.Managed}}, offer, behind)
+		if standsFor != "" {
+			offer.Expected = 0 // no other pod will come to share the burst
+		}
+		offer.Backends, offer.Unready, offer.Awaited = firstFew(offer.Backends), firstFew(offer.Unready), firstFew(offer.Awaited)
+		rules := b.portRules(ctx, s, port)
+		rules.Denied = unlabelled(s, placeholder) && !b.Policies.Unenforced
+		briefing.Ports = append(briefing.Ports, wire.PortBriefing{Port: port.Port, Rules: rules, Offer: offer})
+	}
+	return briefing
+}
+
+func firstFew[T any](all []T) []T { return all[:min(len(all), mostBriefed)] }
+
+// unlabelled reports whether the placeholder has lost the labels by which the network would guard it as it does the pods.
+func unlabelled(s *cluster.Subject, placeholder *corev1.Pod) bool {
+	for key, value := range s.Template.Labels {
+		if placeholder.Labels[key] != value {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *Backing) portRules(ctx context.Context, s *cluster.Subject, port cluster.PlaceholderPort) Rules {
+	return Rules{
+		Ignored: port.Ignored, Drowsy: port.Ignored && b.drowsy(ctx, s.Ref), Stopped: s.Stopped() && s.Suspended(),
+		ScrapePort: serviceport.ForScrapes(port.Of, cluster.Ports(&s.Template.Spec)), HealthChecks: s.HealthChecks(),
+		WakeTimeout: s.Settings.WakeTimeout, WaitingPage: s.Settings.WaitingPage,
+	}
+}
+
+// judge gives the Rules for one client of a placeholder.
+func (b *Backing) judge(ctx context.Context, s *cluster.Subject, placeholder *corev1.Pod, number wire.Port, source netip.Addr) Rules {
+	ports := s.PlaceholderPorts()
+	i := slices.IndexFunc(ports, func(port cluster.PlaceholderPort) bool { return port.Port == number })
+	if i < 0 {
+		return Rules{Denied: true}
+	}
+	port := ports[i]
+	port.Ignored = port.Ignored || b.View.IgnoresSource(ctx, s.Managed, source)
+	rules := b.portRules(ctx, s, port)
+	rules.Inside = s.IsSet() && b.isMember(ctx, s.Workload, source)
+	if unlabelled(s, placeholder) && !source.IsLoopback() {
+		target := netpol.TargetOf(s.Managed)
+		target.Protocol = port.Of.Protocol
+		rules.Denied = !b.Policies.Admits(ctx, source, target, intstr.FromInt32(int32(number.Number)))
+	}
+	return rules
+}
+
+// isMember reports whether the source is one of the workload's pods. A pod can connect before its address is known, and a
+// connection that was taken for a client's would keep the workload awake for as long as it lasts.
+func (b *Backing) isMember(ctx context.Context, w *cluster.Workload, source netip.Addr) (member bool) {
+	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, timing.UnknownSource, true, func(ctx context.Context) (bool, error) { // it then counts
+		pods, err := b.View.Pods(ctx, w)
+		member = slices.Contains(cluster.Addrs(pods...), source)
+		starting := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && len(pod.Status.PodIPs) == 0 })
+		return member || !starting || source.IsLoopback() || b.View.PodByIP(ctx, source) != nil, err
+	})
+	return member
+}

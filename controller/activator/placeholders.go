@@ -1,0 +1,247 @@
+package activator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/watches"
+	"lull.dev/lull/controller/wake"
+	"lull.dev/lull/internal/holder"
+	"lull.dev/lull/internal/timing"
+	"lull.dev/lull/internal/wire"
+)
+
+const (
+	// A placeholder is briefed when a pod of its workload changes, and at these paces for everything else.
+	briefWhileHolding = 100 * time.Millisecond
+	briefAtRest       = 30 * time.Second
+	// A placeholder that asks faster, or more at once, waits for its answers.
+	questionRate, questionBurst = 500, 1000
+	maxQuestions                = 256
+	// mostHeld is more than a placeholder has room for, so that a forged count cannot overflow a sum.
+	mostHeld = 10_000
+)
+
+// post is a placeholder's stream to this replica.
+type post struct {
+	conn  *wire.Conn
+	ref   api.Ref
+	key   client.ObjectKey
+	uid   types.UID
+	kicks chan struct{}
+
+	mu    sync.Mutex // covers the rest
+	told  wire.Briefing
+	holds bool
+}
+
+// posts does for the placeholders what a Backing does for the activator's own ports.
+type posts struct {
+	*Backing
+	client client.Writer
+	linger time.Duration
+
+	mu         sync.Mutex
+	byWorkload map[api.Ref]map[types.UID]*post
+}
+
+// ServePlaceholders has the Hub pass their streams on. dnsTTL is how long a client may use a name's answer.
+func (b *Backing) ServePlaceholders(ctx context.Context, informers cache.Informers, writer client.Writer, dnsTTL time.Duration) error {
+	all := &posts{Backing: b, client: writer, linger: max(timing.PlaceholderLinger, 2*dnsTTL), byWorkload: map[api.Ref]map[types.UID]*post{}}
+	b.Hub.OnPlaceholder(all.serve)
+	b.Hub.OnEarlyReady(all.kick)
+	return watches.OnChange(ctx, informers, &corev1.Pod{}, func(old, current *corev1.Pod) {
+		for _, pod := range []*corev1.Pod{old, current} {
+			if pod != nil {
+				for _, ref := range b.View.Candidates(pod) {
+					all.kick(ref)
+				}
+			}
+		}
+	})
+}
+
+func (all *posts) kick(ref api.Ref) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, p := range all.byWorkload[ref] {
+		p.kick()
+	}
+}
+
+func (p *post) kick() {
+	select {
+	case p.kicks <- struct{}{}:
+	default:
+	}
+}
+
+// enter gives a pod one stream at a time.
+func (all *posts) enter(p *post) (leave func()) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byWorkload[p.ref] == nil {
+		all.byWorkload[p.ref] = map[types.UID]*post{}
+	}
+	if earlier := all.byWorkload[p.ref][p.uid]; earlier != nil {
+		earlier.conn.Close()
+	}
+	all.byWorkload[p.ref][p.uid] = p
+	return func() {
+		all.setHeld(p.ref, p, 0)
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		if all.byWorkload[p.ref][p.uid] == p {
+			delete(all.byWorkload[p.ref], p.uid)
+		}
+		if len(all.byWorkload[p.ref]) == 0 {
+			delete(all.byWorkload, p.ref)
+		}
+	}
+}
+
+func (all *posts) serve(ctx context.Context, conn *wire.Conn, ref api.Ref, pod *corev1.Pod) {
+	p := &post{conn: conn, ref: ref, key: client.ObjectKeyFromObject(pod), uid: pod.UID, kicks: make(chan struct{}, 1)}
+	defer all.enter(p)()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go all.keepBriefed(ctx, p)
+
+	pace, asking := rate.NewLimiter(questionRate, questionBurst), make(chan struct{}, maxQuestions)
+	noteChecked := sync.OnceFunc(func() { go all.noteChecked(ctx, p) })
+	_ = holder.Listen(ctx, conn, holder.Forever, func(message wire.Message) { // the placeholder logs why it ended
+		_ = pace.Wait(ctx) // it fails only as ctx ends
+		if question := message.Question; question != nil {
+			asking <- struct{}{}
+			go func() {
+				defer func() { <-asking }()
+				conn.Post(wire.Message{Answer: all.answer(ctx, p, *question)})
+			}()
+		}
+		if standing := message.Standing; standing != nil {
+			all.note(ctx, p, *standing)
+			if standing.Checked {
+				noteChecked()
+			}
+		}
+	})
+}
+
+var errPlaceholderGone = errors.New("the placeholder's pod is gone")
+
+func (all *posts) read(ctx context.Context, p *post) (*cluster.Subject, *corev1.Pod, error) {
+	pod := &corev1.Pod{}
+	if err := all.View.Cache.Get(ctx, p.key, pod, client.UnsafeDisableDeepCopy); err != nil || pod.UID != p.uid {
+		return nil, nil, errPlaceholderGone
+	}
+	m, err := all.View.Managed(ctx, p.ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := all.View.Subject(ctx, m)
+	return s, pod, err
+}
+
+func (all *posts) keepBriefed(ctx context.Context, p *post) {
+	for {
+		pause := briefAtRest
+		if holds := all.rebrief(ctx, p); holds {
+			pause = briefWhileHolding
+		}
+		select {
+		case <-p.kicks:
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// rebrief sends what has changed. An empty briefing has a placeholder whose workload is gone stop at once.
+func (all *posts) rebrief(ctx context.Context, p *post) (holds bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var briefing wire.Briefing
+	switch s, pod, err := all.read(ctx, p); {
+	case errors.Is(err, errPlaceholderGone):
+		p.conn.Close()
+		return false
+	case err == nil && !s.Deleting:
+		briefing = all.brief(ctx, s, pod, all.linger)
+	case err != nil && !apierrors.IsNotFound(err):
+		return true
+	}
+	if !reflect.DeepEqual(briefing, p.told) {
+		p.told = briefing
+		p.conn.Post(wire.Message{Briefing: &briefing})
+	}
+	return p.holds
+}
+
+func (all *posts) note(ctx context.Context, p *post, standing wire.Standing) {
+	all.setHeld(p.ref, p, min(max(standing.Held, 0), mostHeld))
+	p.mu.Lock()
+	began := standing.Held > 0 && !p.holds
+	p.holds = standing.Held > 0
+	p.mu.Unlock()
+	if began {
+		p.kick()
+	}
+	if w, err := all.View.Workload(ctx, p.ref); err == nil && standing.Full {
+		all.Events.Eventf(w.Reference(), corev1.EventTypeWarning, string(api.ReasonConnectionsRefused),
+			"Its placeholder is full, and has refused connections. Lower %swake-timeout.", api.Prefix)
+	}
+}
+
+// noteChecked tells the leader, which may be another replica.
+func (all *posts) noteChecked(ctx context.Context, p *post) {
+	for ctx.Err() == nil {
+		_, pod, err := all.read(ctx, p)
+		if err != nil || pod.Annotations[api.CheckedAt] != "" {
+			return
+		}
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, p.uid, api.CheckedAt, time.Now().UTC().Format(time.RFC3339))
+		if all.client.Patch(ctx, pod.DeepCopy(), client.RawPatch(types.MergePatchType, patch)) == nil {
+			return
+		}
+		holder.Sleep(ctx, 5*time.Second)
+	}
+}
+
+func (all *posts) answer(ctx context.Context, p *post, question wire.Question) *wire.Answer {
+	asked, answer := time.Now(), &wire.Answer{ID: question.ID}
+	s, pod, err := all.read(ctx, p)
+	switch {
+	case err != nil:
+		answer.Error = err.Error()
+	case question.Wake:
+		cause := wake.Cause{Text: "a client is waiting at its placeholder"}
+		if question.Source.IsValid() {
+			cause.Text = fmt.Sprintf("%s called port %d of its placeholder", question.Source.WithZone(""), question.Port.Number)
+		}
+		if question.Spoke {
+			cause.FirstByte = asked
+		}
+		covered, err := all.Waker.Wake(ctx, p.ref, cause)
+		if answer.Covers = covered.Sub(asked); err != nil {
+			answer.Covers, answer.Error = 0, err.Error()
+		}
+	default:
+		answer.Rules = all.judge(ctx, s, pod, question.Port, question.Source)
+		all.rebrief(ctx, p) // the offer must be as new as the rules
+	}
+	return answer
+}

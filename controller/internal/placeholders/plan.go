@@ -1,0 +1,226 @@
+package placeholders
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/selection"
+	"lull.dev/lull/internal/timing"
+)
+
+// Need is what a workload asks of its placeholders.
+type Need uint8
+
+// The needs.
+const (
+	// None has them leave.
+	None Need = iota
+	// UntilServed keeps those that there are until the pods serve.
+	UntilServed
+	// Standing wants one in each slot.
+	Standing
+)
+
+const (
+	recheck = 500 * time.Millisecond
+	// orphanPatience is how long they stay for the pods of a workload that Lull no longer manages.
+	orphanPatience = 5 * time.Minute
+)
+
+// Memory is what the leader remembers of one workload's placeholders. Losing it costs only time.
+type Memory struct {
+	// unwanted is when the Need last stopped being Standing, and served since when each placeholder's pods have been ready.
+	unwanted time.Time
+	served   map[types.UID]time.Time
+	// searched is when the Events were last read for a quota's refusal.
+	searched time.Time
+	// refused is why admission turned the last one down.
+	refused string
+}
+
+// situation is all that a plan reads.
+type situation struct {
+	*cluster.Subject
+	need Need
+	// wanted reports whether a node is being drained or has gone silent.
+	wanted func(node string) bool
+	// crowded says that a quota refuses the workload's own pods.
+	crowded bool
+	dnsTTL  time.Duration
+	now     time.Time
+}
+
+// stop deletes a placeholder, or shortens the time that it has left.
+type stop struct {
+	pod   *corev1.Pod
+	grace time.Duration
+	why   string
+}
+
+type steps struct {
+	create []slot
+	stop   []stop
+	// unlabel are those that a Service goes on listing though they have been deleted.
+	unlabel []*corev1.Pod
+	// standing is how many there are afterwards.
+	standing int32
+	again    time.Duration
+}
+
+func (p *steps) lookAgain(after time.Duration) { p.again = min(cmp.Or(p.again, after), after) }
+
+// slots puts a placeholder on each pod's node under externalTrafficPolicy: Local, since a load balancer takes long to notice that a
+// node has stopped serving.
+func (s situation) slots() (all []slot) {
+	if s.PlaceholderFor == "" {
+		return nil
+	}
+	local := slices.ContainsFunc(s.Covered(), func(service *corev1.Service) bool {
+		return service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	})
+	var pinned []slot
+	for _, pod := range s.Pods {
+		if local && !s.Suspended() && pod.DeletionTimestamp == nil && pod.Spec.NodeName != "" && !s.wanted(pod.Spec.NodeName) {
+			pinned = append(pinned, slot{pod.Name, pod.Spec.NodeName})
+		}
+	}
+	for _, name := range s.Ordinals() {
+		all = append(all, slot{pod: name})
+		if i := slices.IndexFunc(pinned, func(at slot) bool { return at.pod == name }); i >= 0 {
+			all[len(all)-1] = pinned[i]
+		}
+	}
+	if len(all) > 0 {
+		return all
+	}
+	for _, at := range pinned {
+		if at.pod = ""; !slices.Contains(all, at) && len(all) < limits.Placeholders {
+			all = append(all, at)
+		}
+	}
+	if len(all) > 0 {
+		return all
+	}
+	return []slot{{}}
+}
+
+// occupant gives the placeholder that fills a slot, or nil. Of several it gives a ready one.
+func (s situation) occupant(at slot) (found *corev1.Pod) {
+	hash := shapeOf(s.Subject, at.pod).hash()
+	for _, pod := range s.Placeholders {
+		fits := pod.Annotations[api.Shape] == hash && (at.node == "" || at.node == cmp.Or(pod.Spec.NodeName, pod.Annotations[api.PinnedTo]))
+		if fits && cluster.Standing(pod) && !s.wanted(pod.Spec.NodeName) && (found == nil || cluster.Ready(pod) && !cluster.Ready(found)) {
+			found = pod
+		}
+	}
+	return found
+}
+
+func plan(s situation, m *Memory) (p steps) {
+	var occupants []*corev1.Pod
+	filled := true
+	if s.need == Standing {
+		m.unwanted, m.served = time.Time{}, nil
+		for _, at := range s.slots() {
+			pod := s.occupant(at)
+			if occupants = append(occupants, pod); pod == nil {
+				p.create = append(p.create, at)
+			}
+			filled = filled && pod != nil && cluster.Ready(pod)
+		}
+		p.standing = int32(len(p.create))
+	} else if len(s.Placeholders) == 0 {
+		*m = Memory{}
+	} else {
+		m.unwanted, m.refused = cmp.Or(m.unwanted, s.now), ""
+	}
+	for _, pod := range s.Placeholders {
+		why := ""
+		switch {
+		case !cluster.Standing(pod), slices.Contains(occupants, pod):
+		case s.need == None:
+			why = "it is not needed"
+		case !cluster.Ready(pod):
+			why = "it does not serve"
+		case s.need == Standing && filled:
+			why = "it has been replaced"
+		case s.need == UntilServed:
+			why = s.relieved(pod, m)
+			p.lookAgain(recheck)
+		}
+		s.settle(pod, why, &p)
+	}
+	return p
+}
+
+// settle deletes a placeholder if there is a reason to, and sees one out that is leaving.
+func (s situation) settle(pod *corev1.Pod, why string, p *steps) {
+	grace := timing.PlaceholderStop
+	switch {
+	case cluster.Finished(pod):
+		grace, why = 0, "it has ended"
+	case s.crowded:
+		grace, why = time.Second, "the workload's own pods need its share of the quota"
+	case s.wanted(pod.Spec.NodeName) && (why != "" || s.need != Standing || pod.DeletionTimestamp != nil):
+		grace, why = timing.PlaceholderEviction, "its node is wanted"
+	}
+	given := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
+	switch {
+	case why != "" && (pod.DeletionTimestamp == nil || grace > 0 && grace < given):
+		p.stop = append(p.stop, stop{pod, grace, why})
+	case pod.DeletionTimestamp == nil:
+		p.standing++
+	case s.listedForGood(pod):
+		// With its labels it would lose the network's guard too, so first every cached answer gets to name a pod.
+		if left := pod.DeletionTimestamp.Add(s.dnsTTL - given).Sub(s.now); left > 0 {
+			p.lookAgain(left)
+		} else {
+			p.unlabel = append(p.unlabel, pod)
+		}
+	}
+}
+
+func (s situation) listedForGood(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(s.Services, func(service *corev1.Service) bool {
+		return service.Spec.PublishNotReadyAddresses && selection.Selects(service, pod.Labels)
+	})
+}
+
+// relieved says why a placeholder of a workload that is not asleep may go, if it may.
+func (s situation) relieved(placeholder *corev1.Pod, m *Memory) string {
+	standsFor := placeholder.Annotations[api.StandsFor]
+	served := slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return cluster.Ready(pod) && cmp.Or(standsFor, pod.Name) == pod.Name })
+	waited := s.now.Sub(m.unwanted)
+	if !served {
+		delete(m.served, placeholder.UID)
+		stuck := waited >= s.Settings.WakeTimeout || cluster.StartFailure(s.Workload, s.Pods) != "" || len(s.Pods) >= int(s.Replicas) &&
+			!slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return pod.Name == standsFor })
+		switch {
+		case stuck && slices.ContainsFunc(s.Pods, cluster.Ready): // it would hold up clients that another pod can serve
+			return "its pod is not coming"
+		case (!s.Enabled || s.OptedOut) && waited >= orphanPatience:
+			return "Lull no longer manages the workload"
+		}
+		return ""
+	}
+	if m.served == nil {
+		m.served = map[types.UID]time.Time{}
+	}
+	m.served[placeholder.UID] = cmp.Or(m.served[placeholder.UID], s.now)
+	settle := timing.PodsSettle
+	if s.Balanced {
+		settle = timing.LoadBalancerLag
+	}
+	if s.now.Sub(m.served[placeholder.UID]) < settle {
+		return ""
+	}
+	return "the pods serve"
+}

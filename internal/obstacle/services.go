@@ -1,0 +1,149 @@
+package obstacle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/limits"
+	"lull.dev/lull/internal/readers"
+	"lull.dev/lull/internal/serviceport"
+)
+
+// Network is what Route must know beyond the workload's own objects.
+type Network struct {
+	Readers *readers.Finder
+	// Placeholders says that the chart allows them.
+	Placeholders bool
+	// NeedsOrdinaryBackend says that the network has been seen not to lead to the activator.
+	NeedsOrdinaryBackend bool
+}
+
+// Route decides whether placeholders stand in for the workload, and writes that into it, as Of needs. It says whether an ingress
+// controller or a load balancer would be stranded all the same. After an error it has decided without the readers that it could not ask.
+func Route(ctx context.Context, s *cluster.Subject, network Network) (stranded Verdict, err error) {
+	var need string
+	found := map[*corev1.Service]readers.Finding{}
+	for _, service := range clientServices(s) {
+		finding, findErr := network.Readers.Find(ctx, service)
+		found[service], err = finding, cmp.Or(err, findErr)
+		if why := cmp.Or(unfitForActivator(s, service), finding.Problem); why != "" && need == "" && s.Coverable(service) {
+			why, _, _ = strings.Cut(why, ";")
+			need = fmt.Sprintf("Service %s: %s", service.Name, why)
+		}
+	}
+	switch {
+	case s.Settings.Placeholder == settings.PlaceholderNever:
+		s.NoPlaceholder = api.Prefix + "placeholder is never"
+	case !network.Placeholders:
+		s.NoPlaceholder = "Lull's chart has those off"
+	case need != "":
+		s.PlaceholderFor = need
+	case s.Settings.Placeholder == settings.PlaceholderAlways:
+		s.PlaceholderFor = api.Prefix + "placeholder is always"
+	// A new leader does not know the network yet, and must not trade a route that works for one that may not.
+	case network.NeedsOrdinaryBackend || s.Suspended() && slices.ContainsFunc(s.Placeholders, cluster.Standing):
+		s.PlaceholderFor = "the activator may not be reachable"
+	}
+	for _, service := range s.EntryServices() {
+		finding := found[service]
+		s.Balanced = s.Balanced || finding.Balanced && s.Covers(service)
+		switch {
+		case stranded.Found():
+		case finding.Lasting:
+			stranded = cannotWake(s, service, finding.Problem)
+		case finding.Problem != "" && !s.Covers(service):
+			stranded = cannotWake(s, service, withPlaceholderHint(s, service, finding.Problem))
+		}
+	}
+	return stranded, err
+}
+
+// clientServices are those whose clients a sleep must not strand.
+func clientServices(s *cluster.Subject) []*corev1.Service {
+	declared := cluster.Ports(&s.Template.Spec)
+	return slices.DeleteFunc(slices.Clone(s.Services), func(service *corev1.Service) bool {
+		return serviceport.ForScrapersOnly(service, declared) || slices.Contains(s.Settings.IgnoreServices, service.Name)
+	})
+}
+
+func services(s *cluster.Subject) Verdict {
+	declared := cluster.Ports(&s.Template.Spec)
+	wakeable := len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0
+	for _, service := range clientServices(s) {
+		if serviceport.Headless(service) && len(s.Dependents) > 0 && !s.Covers(service) {
+			continue // depends-on does the waking
+		}
+		if why := unfitForAny(s, service); why != "" {
+			return cannotWake(s, service, why)
+		}
+		if why := unfitForActivator(s, service); why != "" && !s.Covers(service) {
+			return cannotWake(s, service, withPlaceholderHint(s, service, why))
+		}
+		wakeable = wakeable || slices.ContainsFunc(serviceport.Reachable(&s.Settings, service, declared), func(port corev1.ServicePort) bool {
+			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
+		})
+	}
+	if !wakeable {
+		return New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
+			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
+	}
+	if s.PlaceholderFor != "" && (len(s.Ordinals()) > limits.Placeholders || len(s.PlaceholderPorts()) > limits.PlaceholderPorts) {
+		return New(api.ReasonOverLimit, "It would need more than %d placeholders, one for each pod, or more than %d ports on each.", limits.Placeholders, limits.PlaceholderPorts)
+	}
+	return Verdict{}
+}
+
+func cannotWake(s *cluster.Subject, service *corev1.Service, why string) Verdict {
+	return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
+		service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
+}
+
+func withPlaceholderHint(s *cluster.Subject, service *corev1.Service, why string) string {
+	switch {
+	case !s.Coverable(service):
+		return why + ". A placeholder would not do, since the Service selects by a label that the pod template lacks"
+	case s.NoPlaceholder != "":
+		return why + ". A placeholder would do, but " + s.NoPlaceholder
+	}
+	return why
+}
+
+// unfitForAny says why neither the activator nor a placeholder can stand in the Service.
+func unfitForAny(s *cluster.Subject, service *corev1.Service) string {
+	if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal && !serviceport.Headless(service) {
+		return "with internalTrafficPolicy: Local, a client needs a pod on its own node, and a wake may start them elsewhere; use Cluster"
+	}
+	for _, port := range service.Spec.Ports {
+		if port.Protocol == corev1.ProtocolSCTP && !s.IgnoresPort(port) {
+			return fmt.Sprintf("port %d is SCTP, and only TCP and UDP can be held (%signore-ports leaves out one port)", port.Port, api.Prefix)
+		}
+	}
+	return ""
+}
+
+// unfitForActivator says why the Service needs an ordinary backend. Any advice follows a semicolon.
+func unfitForActivator(s *cluster.Subject, service *corev1.Service) string {
+	switch {
+	case serviceport.Headless(service):
+		return "it is headless, so its clients dial pods directly; " + api.Prefix + "depends-on on those clients wakes it instead"
+	case service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
+		return "with externalTrafficPolicy: Local, nodes that run no activator would drop its traffic; use Cluster"
+	case service.Spec.PublishNotReadyAddresses:
+		return "with publishNotReadyAddresses, it sends clients to pods that are stopping or have not started"
+	}
+	for _, port := range service.Spec.Ports {
+		if port.Protocol == corev1.ProtocolUDP && !s.IgnoresPort(port) {
+			return fmt.Sprintf("port %d is UDP, and the activator holds only TCP; %signore-ports leaves out one port", port.Port, api.Prefix)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,90 @@
+package placeholder
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"time"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/internal/hold"
+	"lull.dev/lull/internal/timing"
+	"lull.dev/lull/internal/wire"
+)
+
+// rulesLast lets a client's burst share one question.
+const rulesLast = 500 * time.Millisecond
+
+// port is the hold.Target of one of the placeholder's ports.
+type port struct {
+	placeholder *placeholder
+	number      wire.Port
+
+	mu sync.Mutex // covers rules
+	// rules has the recent questions, by client.
+	rules map[netip.Addr]func() hold.Rules
+
+	// waking is held during a UDP flow's wake, and covers the time before which an arrival is safe.
+	waking  sync.Mutex
+	covered time.Time
+}
+
+func (t *port) Name() string { return t.placeholder.workload.Name }
+
+func (t *port) Workloads() []api.Ref { return []api.Ref{t.placeholder.workload} }
+
+func (t *port) Rules(ctx context.Context, source netip.Addr) hold.Rules {
+	p := t.placeholder
+	if source.IsLoopback() {
+		p.with(func() { p.forwarded = true })
+	}
+	t.mu.Lock()
+	rules := t.rules[source]
+	if rules == nil {
+		rules = sync.OnceValue(func() hold.Rules {
+			defer time.AfterFunc(rulesLast, func() { t.forget(source) })
+			answer, err := p.link.ask(ctx, wire.Question{Port: t.number, Source: source})
+			if err != nil {
+				return p.link.about(t.number).Rules
+			}
+			return answer.Rules
+		})
+		if t.rules == nil {
+			t.rules = map[netip.Addr]func() hold.Rules{}
+		}
+		t.rules[source] = rules
+	}
+	t.mu.Unlock()
+	return rules()
+}
+
+func (t *port) forget(source netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.rules, source)
+}
+
+func (t *port) Offer(context.Context) hold.Offer { return t.placeholder.link.about(t.number).Offer }
+
+func (t *port) Wake(ctx context.Context, cause hold.Cause) (time.Time, error) {
+	asked := time.Now()
+	answer, err := t.placeholder.link.ask(ctx, wire.Question{Port: t.number, Source: cause.Source, Wake: true, Spoke: !cause.FirstByte.IsZero()})
+	return asked.Add(answer.Covers), err
+}
+
+func (t *port) Failure(context.Context) string {
+	if briefing, _ := t.placeholder.link.current(); briefing != nil {
+		return briefing.Failure
+	}
+	return ""
+}
+
+func (t *port) Refused(context.Context) { t.placeholder.link.reportFull() }
+
+func (t *port) Checked(source netip.Addr) { t.placeholder.noteCheck(source) }
+
+func (t *port) Retired() (retired bool) {
+	p := t.placeholder
+	p.with(func() { retired = !p.stopped.IsZero() && time.Since(p.stopped) > timing.LastArrivals })
+	return retired
+}

@@ -1,0 +1,99 @@
+package wire
+
+import (
+	"net/netip"
+	"time"
+
+	"lull.dev/lull/internal/healthcheck"
+)
+
+// Port is one on which a placeholder listens.
+type Port struct {
+	Number uint16 `json:"number"`
+	UDP    bool   `json:"udp,omitempty"`
+}
+
+// Briefing is all that a placeholder must know of its workload. Each replaces the one before.
+type Briefing struct {
+	Ports []PortBriefing `json:"ports"`
+	// Failure names the kind of trouble that keeps the pods from starting, in words fit for any client.
+	Failure string `json:"failure,omitempty"`
+	// Linger is how long a placeholder that is told to stop waits for one more client. SessionLinger takes its place
+	// once it has served a port-forward, which stays tied to it.
+	Linger        time.Duration `json:"linger,omitempty"`
+	SessionLinger time.Duration `json:"sessionLinger,omitempty"`
+	// Grace is that of its deletion. A kubelet may overlook that this has been shortened, so the placeholder keeps to it itself.
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
+// PortBriefing has the Rules for a client that the controller cannot be asked about.
+type PortBriefing struct {
+	Port  Port  `json:"port"`
+	Rules Rules `json:"rules"`
+	Offer Offer `json:"offer"`
+}
+
+// Question asks for the Rules of one client, or for a wake on its behalf.
+type Question struct {
+	ID     uint64     `json:"id"`
+	Port   Port       `json:"port"`
+	Source netip.Addr `json:"source,omitzero"`
+	Wake   bool       `json:"wake,omitempty"`
+	// Spoke says that the client has sent something.
+	Spoke bool `json:"spoke,omitempty"`
+}
+
+// Answer repeats its Question's ID.
+type Answer struct {
+	ID    uint64 `json:"id"`
+	Rules Rules  `json:"rules,omitzero"`
+	// Covers is for how long after the Question a connection that arrives is safe from a scale-down.
+	Covers time.Duration `json:"covers,omitempty"`
+	Error  string        `json:"error,omitempty"`
+}
+
+// Standing is what a placeholder says of itself, whenever that changes.
+type Standing struct {
+	// Held counts the connections and flows that wait.
+	Held int `json:"held,omitempty"`
+	// Checked says that a health checker has come back to it.
+	Checked bool `json:"checked,omitempty"`
+	// Full says that it has refused a connection for lack of room since the last Standing.
+	Full bool `json:"full,omitempty"`
+}
+
+// Rules say how to treat one client of a sleeping workload.
+type Rules struct {
+	// Denied says that a NetworkPolicy would have stopped the client.
+	Denied bool `json:"denied,omitempty"`
+	// Ignored says that its source or port does not count, and so wakes nothing.
+	Ignored bool `json:"ignored,omitempty"`
+	// Inside says that it sleeps together with the workload. It wakes nothing, but may wait for a wake that is under way.
+	Inside bool `json:"inside,omitempty"`
+	// Drowsy says that the workloads are falling asleep. A pod cannot tell that a forwarded client is an
+	// ignored one, so forwarding it would call the sleep off.
+	Drowsy bool `json:"drowsy,omitempty"`
+	// Stopped says that all the workloads are, so nothing will come to wait for.
+	Stopped bool `json:"stopped,omitempty"`
+	// ScrapePort says that the port is named for metrics.
+	ScrapePort   bool              `json:"scrapePort,omitempty"`
+	HealthChecks healthcheck.Rules `json:"healthChecks"`
+	WakeTimeout  time.Duration     `json:"wakeTimeout"`
+	WaitingPage  bool              `json:"waitingPage,omitempty"`
+}
+
+// Offer is where the connections of one port can go now.
+type Offer struct {
+	Backends []netip.AddrPort `json:"backends,omitempty"`
+	// Unready are pods that their Service lists all the same, for members that must meet before any is ready.
+	Unready []netip.AddrPort `json:"unready,omitempty"`
+	// Asleep says that one of the workloads is at zero.
+	Asleep bool `json:"asleep,omitempty"`
+	// Awaited are the addresses of the pods that the connections wait for. Holding a connection from one of those
+	// could keep it from ever becoming ready.
+	Awaited []netip.Addr `json:"awaited,omitempty"`
+	// Expected is the number of pods that the autoscaler has asked for, and PerPod the load that each
+	// should take. Both are zero without autoscaling.
+	Expected int `json:"expected,omitempty"`
+	PerPod   int `json:"perPod,omitempty"`
+}
