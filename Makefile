@@ -120,7 +120,7 @@ soak: $(built) ## Count every request while faults are injected, in a fresh lab 
 	NODES=$(or $(NODES),3) hack/in-fresh-lab.sh soak -run='$(or $(value RUN),Soak)' $(ARGS)
 
 soak-short: ## The same for a few faults on one node, as CI runs it
-	$(MAKE) soak NODES=1 ARGS="-workloads=4 -aftermath=5s -faults='marked|scaled up|holders|proxy restarted|deleted'"
+	$(MAKE) soak NODES=1 ARGS="-workloads=4 -aftermath=5s -faults='marked|scaled up|holders|evicted|proxy restarted|deleted'"
 
 clean: ## Remove dist/
 	rm -rf dist

@@ -227,7 +227,7 @@ func TestManualGivesAReasonForEachPermission(t *testing.T) {
 		for _, cells := range row.FindAllStringSubmatch(section, -1) {
 			for resource := range strings.SplitSeq(strings.NewReplacer("`", "", "KIND", "rollouts").Replace(cells[2]), ", ") {
 				for verb := range strings.SplitSeq(cells[3], ", ") {
-					if all.Insert(cells[1] + " " + resource + " " + verb); slices.Contains([]string{"always", "self mode", "`admissionPolicy`"}, cells[4]) {
+					if all.Insert(cells[1] + " " + resource + " " + verb); slices.Contains([]string{"always", "self mode", "`admissionPolicy`", "`placeholders`"}, cells[4]) {
 						byDefault.Insert(cells[1] + " " + resource + " " + verb)
 					}
 				}
@@ -265,6 +265,15 @@ func TestMonitoringNamesOnlyRealMetrics(t *testing.T) {
 	for _, name := range metric.FindAllString(dashboard+string(everything()["PrometheusRule/lull"]), -1) {
 		if !declared.Has(strings.TrimSuffix(name, "_bucket")) {
 			t.Errorf("no code declares %s", name)
+		}
+	}
+}
+
+func TestPlaceholdersGoWithTheirPermissions(t *testing.T) {
+	for _, off := range []string{"placeholders.enabled=false", "admissionPolicy.enabled=false"} {
+		r := render("--set", off)
+		if grants(r, "lull-controller").Has("cluster pods create") || bytes.Contains(r["Deployment/lull-controller"], []byte("--placeholder=")) {
+			t.Errorf("with %s, the controller still creates pods", off)
 		}
 	}
 }

@@ -234,3 +234,34 @@ func TestAnEchoOfBulkDataIsNoLongRequest(t *testing.T) {
 		t.Error("it is still in flight")
 	}
 }
+
+func TestWhatALoadBalancerAndTheInsideAreForgiven(t *testing.T) {
+	caller := netip.MustParseAddr("10.9.0.7")
+	every := func(period, size int) func(*kernel, int) {
+		return func(k *kernel, second int) {
+			if second%period == 0 {
+				k.request(caller, size)
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		metering wire.Metering
+		calls    func(*kernel, int)
+		counts   bool
+	}{
+		"a health check":                 {wire.Metering{Balanced: true}, every(5, 110), false},
+		"the same with no load balancer": {wire.Metering{}, every(5, 110), true},
+		"a forwarded request":            {wire.Metering{Balanced: true}, every(5, 260), true},
+		"small requests at a client's pace": {wire.Metering{Balanced: true}, func(k *kernel, _ int) {
+			k.request(caller, 110)
+			k.request(caller, 110)
+		}, true},
+		"a member":                 {wire.Metering{Inside: []netip.Addr{caller}}, every(1, 260), false},
+		"a relay, for an outsider": {wire.Metering{Relays: []netip.Addr{caller}}, every(1, 260), true},
+	} {
+		k := newKernel(c.metering)
+		if got := k.countsWithin(func(second int) { c.calls(k, second) }); got != c.counts {
+			t.Errorf("%s: counts is %t", name, got)
+		}
+	}
+}

@@ -38,7 +38,7 @@ func matches(pattern, text string) sets.Set[string] {
 // declared searches the product's code.
 func declared(t *testing.T, pattern string) sets.Set[string] {
 	found := sets.New[string]()
-	for _, dir := range []string{"api", "certs", "controller", "webhook"} {
+	for _, dir := range []string{"api", "certs", "controller", "internal", "webhook"} {
 		if err := fs.WalkDir(repository, dir, func(name string, _ fs.DirEntry, err error) error {
 			if strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") {
 				found = found.Union(matches(pattern, read(t, name)))
@@ -92,7 +92,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			if _, err := fs.Stat(repository, target); err != nil {
 				t.Errorf("%s: %v", page, err)
-			} else if anchor != "" && !matches(`(?m)^#+-(.*)`, strings.ToLower(strings.ReplaceAll(read(t, target), " ", "-"))).Has(anchor) {
+			} else if anchor != "" && !matches(`(?m)^#+-(.*)`, strings.ToLower(strings.NewReplacer(" ", "-", ",", "").Replace(read(t, target)))).Has(anchor) {
 				t.Errorf("%s: %s has no such heading", page, link)
 			}
 		}

@@ -84,7 +84,8 @@ func startClients(e *harness.Env, n int) *clients {
 		c.keepInUse(ctx, c.steady[i], i%2 == 1)
 	}
 	for i := range n {
-		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt")))
+		placeholder := [...]string{"auto", "auto", "always"}[i%3]
+		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt"), harness.Setting("placeholder", placeholder)))
 		web, random := c.bursty[i], rand.New(rand.NewPCG(uint64(i), 0))
 		// The pauses end anywhere from before the workload is drowsy until well after it sleeps.
 		c.running.Go(func() {

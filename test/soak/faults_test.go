@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -10,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,6 +49,17 @@ var faults = []fault{
 	{"Lease holders killed", func(e *harness.Env, c *clients) {
 		for _, w := range c.steady {
 			e.Kill(w.Holder(), api.SidecarContainer)
+		}
+	}},
+	{"Placeholders evicted", func(e *harness.Env, _ *clients) {
+		var pods corev1.PodList
+		e.Eventually("a placeholder", func() error {
+			e.Must(e.Client.List(e.Ctx, &pods, client.InNamespace(e.Namespace), client.MatchingLabels{api.Role: api.RolePlaceholder}))
+			pods.Items = slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !harness.PodReady(pod) || pod.DeletionTimestamp != nil })
+			return harness.Expect(len(pods.Items) > 0, "none stands")
+		})
+		for _, pod := range pods.Items {
+			e.Must(client.IgnoreNotFound(e.Client.SubResource("eviction").Create(e.Ctx, &pod, &policyv1.Eviction{})))
 		}
 	}},
 	{"API server down for 15 s", func(e *harness.Env, c *clients) {

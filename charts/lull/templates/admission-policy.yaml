@@ -105,7 +105,7 @@ spec:
     - message: Lull may create a placeholder only in a namespace that is labelled lull.dev/enabled=true
       expression: >-
         !variables.newPlaceholder || variables.enabled && !(request.namespace in ['kube-system', '{{ .Release.Namespace }}'])
-    - message: A placeholder may run only Lull's own program, from the chart's image
+    - message: Lull may run in a placeholder only its own program, from the chart's image
       expression: >-
         !variables.newPlaceholder ||
         size(variables.new.spec.containers) == 1 && !has(variables.new.spec.initContainers) && variables.new.spec.containers.all(c,
@@ -113,7 +113,7 @@ spec:
           !has(c.args) && !has(c.lifecycle) && !has(c.envFrom) && !has(c.startupProbe) &&
           c.?readinessProbe.?tcpSocket.hasValue() && c.?livenessProbe.?tcpSocket.hasValue() &&
           c.?env.orValue([]).all(e, !has(e.valueFrom) || has(e.valueFrom.fieldRef)))
-    - message: A placeholder may have no privilege
+    - message: Lull may give a placeholder no privilege
       expression: >-
         !variables.newPlaceholder ||
         !has(variables.new.spec.hostNetwork) && !has(variables.new.spec.hostPID) && !has(variables.new.spec.hostIPC) &&
@@ -123,7 +123,7 @@ spec:
           c.?securityContext.?runAsNonRoot.orValue(false) && !c.?securityContext.?allowPrivilegeEscalation.orValue(true) &&
           !c.securityContext.?privileged.orValue(false) && !c.securityContext.?capabilities.?add.hasValue() &&
           c.?ports.orValue([]).all(p, !has(p.hostPort)))
-    - message: A placeholder may mount only Lull's volume, with a token for Lull alone
+    - message: Lull may mount in a placeholder only its own volume, with a token for Lull alone
       expression: >-
         !variables.newPlaceholder ||
         variables.new.spec.serviceAccountName == 'default' && variables.new.spec.?volumes.orValue([]).all(v,

@@ -1,0 +1,158 @@
+package placeholders
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/kinds"
+	"lull.dev/lull/internal/timing"
+)
+
+// scene is a StatefulSet of two pods behind its headless Service.
+type scene struct {
+	situation
+	t        *testing.T
+	memory   Memory
+	cordoned string
+}
+
+func newScene(t *testing.T) *scene {
+	labels := map[string]string{"app": "db"}
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}, Spec: appsv1.StatefulSetSpec{ServiceName: "db", Replicas: new(int32(2))}}
+	set.Spec.Template.Labels = labels
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Spec: corev1.ServiceSpec{
+		ClusterIP: corev1.ClusterIPNone, Selector: labels, Ports: []corev1.ServicePort{{Port: 5432}},
+	}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{api.Enabled: "true"}}}
+	s := &scene{t: t}
+	s.situation = situation{
+		Subject: &cluster.Subject{Managed: cluster.Manage(cluster.Convert(kinds.StatefulSet, set), namespace, nil), Services: []*corev1.Service{service}, PlaceholderFor: "test"},
+		need:    Standing, wanted: func(node string) bool { return node != "" && node == s.cordoned }, dnsTTL: 5 * time.Second, now: time.Unix(1e9, 0),
+	}
+	return s
+}
+
+func ready(pod *corev1.Pod) *corev1.Pod {
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	return pod
+}
+
+// step plans, carries the plan out, and requires it to be the one wanted. A new placeholder lands unready on the node given.
+func (s *scene) step(node string, want ...string) {
+	s.t.Helper()
+	next := plan(s.situation, &s.memory)
+	var got []string
+	for _, at := range next.create {
+		pod := new(Chart).build(s.Subject, at, &corev1.PodSpec{}, &v1alpha1.Sleeper{}, nil)
+		pod.UID, pod.Spec.NodeName = types.UID(pod.Name), node
+		s.Placeholders, got = append(s.Placeholders, pod), append(got, "create "+at.pod+at.node)
+	}
+	for _, step := range next.stop {
+		step.pod.DeletionTimestamp, step.pod.DeletionGracePeriodSeconds = new(metav1.NewTime(s.now.Add(step.grace))), new(int64(step.grace.Seconds()))
+		got = append(got, fmt.Sprint("stop ", step.pod.Annotations[api.StandsFor], " in ", step.grace))
+	}
+	for _, pod := range next.unlabel {
+		pod.Labels, got = nil, append(got, "unlabel "+pod.Annotations[api.StandsFor])
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		s.t.Fatalf("(-want +got):\n%s", diff)
+	}
+}
+
+func (s *scene) allReady() {
+	for _, pod := range s.Placeholders {
+		ready(pod)
+	}
+}
+
+func standing(t *testing.T) *scene {
+	s := newScene(t)
+	s.step("a", "create db-0", "create db-1")
+	s.allReady()
+	s.step("a")
+	return s
+}
+
+func (s *scene) start(name, node string) {
+	s.Pods = append(s.Pods, ready(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{NodeName: node}}))
+}
+
+func TestEachLeavesOnceItsOwnPodHasSettled(t *testing.T) {
+	s := standing(t)
+	s.need = UntilServed
+	s.start("db-0", "a")
+	s.step("a")
+	s.now = s.now.Add(timing.PodsSettle)
+	s.step("a", "stop db-0 in 24h0m0s")
+	s.step("a")
+	s.now = s.now.Add(s.Settings.WakeTimeout)
+	s.step("a", "stop db-1 in 24h0m0s")
+}
+
+func TestADrainedNodeIsLeftOnlyForAReadyReplacement(t *testing.T) {
+	s := standing(t)
+	s.cordoned = "a"
+	s.step("b", "create db-0", "create db-1")
+	s.step("b")
+	s.allReady()
+	s.step("b", "stop db-0 in 30s", "stop db-1 in 30s")
+	s.step("b")
+}
+
+func TestOneThatLingersMakesWayForADrainAndAQuota(t *testing.T) {
+	s := standing(t)
+	s.need = None
+	s.step("a", "stop db-0 in 24h0m0s", "stop db-1 in 24h0m0s")
+	s.cordoned = "a"
+	s.step("a", "stop db-0 in 30s", "stop db-1 in 30s")
+	s.crowded = true
+	s.step("a", "stop db-0 in 1s", "stop db-1 in 1s")
+	s.step("a")
+}
+
+func TestAServiceThatListsDeletedPodsIsLeftAfterATTL(t *testing.T) {
+	s := standing(t)
+	s.Services[0].Spec.PublishNotReadyAddresses, s.need = true, None
+	s.step("a", "stop db-0 in 24h0m0s", "stop db-1 in 24h0m0s")
+	s.step("a")
+	s.now = s.now.Add(s.dnsTTL)
+	s.step("a", "unlabel db-0", "unlabel db-1")
+	s.step("a")
+}
+
+func TestANewPortBringsNewPlaceholdersUnderNewNames(t *testing.T) {
+	s := standing(t)
+	s.Services[0].Spec.Ports = append(s.Services[0].Spec.Ports, corev1.ServicePort{Port: 53, Protocol: corev1.ProtocolUDP})
+	s.step("a", "create db-0", "create db-1")
+	if latest := s.Placeholders[3]; latest.Name == s.Placeholders[1].Name || len(latest.Spec.SecurityContext.Sysctls) != 1 {
+		t.Errorf("the new one is %s, with %v", latest.Name, latest.Spec.SecurityContext)
+	}
+	s.allReady()
+	s.step("a", "stop db-0 in 24h0m0s", "stop db-1 in 24h0m0s")
+}
+
+func TestALocalPolicyPutsOneOnEachPodsNode(t *testing.T) {
+	s := newScene(t)
+	s.Services[0].Spec.ClusterIP, s.Services[0].Spec.ExternalTrafficPolicy = "10.0.0.1", corev1.ServiceExternalTrafficPolicyLocal
+	for i, node := range []string{"a", "b", "a"} {
+		s.start(fmt.Sprint("db-", i), node)
+	}
+	s.step("", "create a", "create b")
+	s.allReady()
+	s.Pods, s.Replicas = nil, 0
+	s.step("", "stop  in 24h0m0s")
+	if !slices.ContainsFunc(s.Placeholders, cluster.Standing) {
+		t.Error("none is left at zero")
+	}
+}
