@@ -44,7 +44,7 @@ func TestAPlaceholderDoesNoHarm(t *testing.T) {
 			e.Kubectl("create", "poddisruptionbudget", "web", "--selector=app=web", "--max-unavailable=1")
 			checks := e.StartLoad(harness.LoadSpec{URL: web.URL("/healthz"), Method: "HEAD", Every: 100 * time.Millisecond})
 			e.Eventually("the eviction to be allowed", func() error {
-				return e.Clientset.PolicyV1().Evictions(e.Namespace).Evict(e.Ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: first.Name}})
+				return e.Clientset.PolicyV1().Evictions(e.Namespace).Evict(e.Ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: first.Name}})
 			})
 			if second := web.WaitPlaceholders(1)[0]; second.UID == first.UID || web.Replicas() > 0 {
 				e.T.Errorf("it has placeholder %s, and %d replicas", second.Name, web.Replicas())
