@@ -36,6 +36,8 @@ const (
 	ReasonRollingOut     Reason = "RollingOut"
 	ReasonInSession      Reason = "InSession"
 	ReasonBusy           Reason = "Busy"
+	ReasonGrouped        Reason = "Grouped"
+	ReasonJobRunning     Reason = "JobRunning"
 	ReasonOverLimit      Reason = "OverLimit"
 )
 

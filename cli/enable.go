@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -24,16 +25,22 @@ type toggle struct {
 	on              bool
 	restart, dryRun bool
 	output          format
+	// group is for the whole namespace, if it is given.
+	group string
 }
 
 func (p *plugin) enableCommand() *cobra.Command {
-	return p.toggleCommand(&toggle{on: true}, &cobra.Command{
+	t := &toggle{on: true}
+	cmd := p.toggleCommand(t, &cobra.Command{
 		Use:   "enable [NAMESPACE...]",
 		Short: "Turn Lull on in a namespace",
 		Long: "Label a namespace, by default the current one, with lull.dev/enabled=true.\n" +
 			"Running pods get the sidecar when they are next created, and stay awake until then.",
 		Example: "  kubectl lull enable staging --dry-run\n  kubectl lull enable staging --restart",
 	}, "Restart the workloads whose pods lack the sidecar", "Change nothing; show what would sleep, and why the rest would not")
+	cmd.Flags().StringVar(&t.group, "group", "", "Have all its workloads sleep and wake as one group, of the name given with =; --group=none ends that")
+	cmd.Flag("group").NoOptDefVal = "all"
+	return cmd
 }
 
 func (p *plugin) disableCommand() *cobra.Command {
@@ -60,6 +67,12 @@ func (p *plugin) toggleCommand(t *toggle, cmd *cobra.Command, restartUsage, dryR
 			namespaces = []string{p.scope()}
 		}
 		in := p.install(ctx)
+		if t.group != "" {
+			// As a default it also shapes the forecast, unless the namespace has a group already.
+			if err := in.defaults.Set("group=" + t.group); err != nil {
+				return fmt.Errorf("--group: %w", err)
+			}
+		}
 		// Every name is tried before anything changes.
 		for _, name := range namespaces {
 			if t.on && in.reserved(name) {
@@ -67,7 +80,7 @@ func (p *plugin) toggleCommand(t *toggle, cmd *cobra.Command, restartUsage, dryR
 			}
 			if name != "" || !p.allNamespaces {
 				if err := p.client.Get(ctx, client.ObjectKey{Name: name}, &corev1.Namespace{}); err != nil {
-					return fmt.Errorf("read namespace %s: %w", name, err)
+					return fmt.Errorf("read namespace %s: %w%s", name, err, map[bool]string{true: "; a group's name is given as --group=NAME"}[t.group == "all"])
 				}
 			}
 		}
@@ -100,7 +113,11 @@ func (p *plugin) setEnabled(ctx context.Context, in *installation, t *toggle, na
 		metav1.SetMetaDataLabel(&namespace.ObjectMeta, api.Enabled, "true")
 		outcome = "enabled"
 	}
-	if namespace.Labels[api.Enabled] == before.Labels[api.Enabled] {
+	if t.group != "" {
+		metav1.SetMetaDataAnnotation(&namespace.ObjectMeta, api.Prefix+"group", t.group)
+		outcome += ", with group " + t.group
+	}
+	if namespace.Labels[api.Enabled] == before.Labels[api.Enabled] && maps.Equal(namespace.Annotations, before.Annotations) {
 		outcome = "already " + outcome
 	} else if err := p.client.Patch(ctx, &namespace, client.MergeFrom(before)); err != nil {
 		return fmt.Errorf("change the label %s of namespace %s: %w", api.Enabled, name, err)

@@ -87,10 +87,14 @@ func find(all []v1alpha1.Sleeper, arg string) (*v1alpha1.Sleeper, error) {
 	return nil, errNoSleeper
 }
 
-// named returns the Sleepers that the arguments name, or with none all in scope.
+// named returns the Sleepers that the arguments name, or with none all in scope. An argument may also be a group, or alone a namespace.
 func (p *plugin) named(ctx context.Context, args []string) ([]v1alpha1.Sleeper, error) {
 	if p.allNamespaces && len(args) > 0 {
 		return nil, errors.New("a name needs one namespace: use -n in place of -A")
+	}
+	args, err := p.enterNamespace(args)
+	if err != nil {
+		return nil, err
 	}
 	all, err := p.sleepers(ctx, p.scope())
 	if err != nil || len(args) == 0 {
@@ -98,17 +102,43 @@ func (p *plugin) named(ctx context.Context, args []string) ([]v1alpha1.Sleeper, 
 	}
 	var chosen []v1alpha1.Sleeper
 	for _, arg := range args {
-		sleeper, err := find(all, arg)
-		if errors.Is(err, errNoSleeper) {
+		var found []v1alpha1.Sleeper
+		if group, is := groupArg(all, arg); is {
+			if found = membersOf(all, group); len(found) == 0 {
+				return nil, p.noGroup(group)
+			}
+		} else if sleeper, err := find(all, arg); errors.Is(err, errNoSleeper) {
 			return nil, fmt.Errorf("%q has no Sleeper in namespace %s; %s", arg, p.namespace, p.whyNone(ctx, "see 'kubectl lull status -n "+p.namespace+"'"))
 		} else if err != nil {
 			return nil, err
+		} else {
+			found = append(found, *sleeper)
 		}
-		if !slices.ContainsFunc(chosen, func(s v1alpha1.Sleeper) bool { return s.Name == sleeper.Name }) {
-			chosen = append(chosen, *sleeper)
-		}
+		chosen = appendNew(chosen, found)
 	}
 	return chosen, nil
+}
+
+func appendNew(chosen, found []v1alpha1.Sleeper) []v1alpha1.Sleeper {
+	for _, sleeper := range found {
+		if !slices.ContainsFunc(chosen, func(s v1alpha1.Sleeper) bool { return s.Ref() == sleeper.Ref() }) {
+			chosen = append(chosen, sleeper)
+		}
+	}
+	return chosen
+}
+
+// enterNamespace takes namespace/NAME as -n does, and then leaves no argument.
+func (p *plugin) enterNamespace(args []string) ([]string, error) {
+	for _, arg := range args {
+		if name, is := namespaceArg(arg); is && (len(args) > 1 || name == "") {
+			return nil, fmt.Errorf("give one namespace alone, as in namespace/shop, not %q", strings.Join(args, " "))
+		} else if is {
+			p.namespace = name
+			return nil, nil
+		}
+	}
+	return args, nil
 }
 
 // whyNone explains a lack of Sleepers by the namespace, where that is the cause.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -66,6 +67,11 @@ func (p *plugin) install(ctx context.Context) *installation {
 	}
 	for line := range strings.FieldsSeq(in.anchor.Data["extraKinds"]) {
 		_ = in.kinds.Set(line)
+	}
+	var patched []json.RawMessage
+	_ = json.Unmarshal([]byte(in.anchor.Data["patchedKinds"]), &patched)
+	for _, kind := range patched {
+		_ = in.kinds.Set(string(kind))
 	}
 	in.pullSecrets = strings.Fields(in.anchor.Data["sidecarPullSecrets"])
 	in.paused, _ = api.ParseBool(in.anchor.Data["paused"])

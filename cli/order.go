@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,8 @@ import (
 type order struct {
 	all, wait bool
 	timeout   time.Duration
+	// wholeGroups has a member stand for its group.
+	wholeGroups bool
 }
 
 // request is an order for one workload, while it is being followed.
@@ -44,7 +47,16 @@ func (p *plugin) orderCommand(o *order, cmd *cobra.Command, timeout time.Duratio
 		if err != nil {
 			return err
 		}
-		if o.all {
+		if o.wholeGroups && len(args) > 0 {
+			all, err := p.sleepers(ctx, p.namespace)
+			if err != nil {
+				return err
+			}
+			for _, sleeper := range sleepers {
+				sleepers = appendNew(sleepers, membersOf(all, sleeper.Status.Group))
+			}
+		}
+		if _, whole := namespaceArg(strings.Join(args, "")); o.all || whole {
 			if sleepers = slices.DeleteFunc(sleepers, func(s v1alpha1.Sleeper) bool { return s.Status.State == v1alpha1.Unmanaged }); len(sleepers) == 0 {
 				p.noteNone(ctx)
 			}

@@ -20,13 +20,13 @@ const statusLag = 3 * time.Second
 var yielding = []api.Reason{api.ReasonHeldAwake, api.ReasonSleepUndone, api.ReasonInSession}
 
 func (p *plugin) sleepCommand() *cobra.Command {
-	batch := &bedtime{plugin: p}
+	batch := &bedtime{plugin: p, order: order{wholeGroups: true}}
 	return p.orderCommand(&batch.order, &cobra.Command{
 		Use:   "sleep (NAME... | --all)",
 		Short: "Put workloads to sleep without waiting for idle-after",
 		Long: "Put workloads to sleep without waiting for idle-after, and end a hold of 'wake --for' or of a session.\n" +
 			"They take the usual steps, so no request is lost: traffic calls the sleep off.",
-		Example: "  kubectl lull sleep web\n  kubectl lull sleep --all -n staging",
+		Example: "  kubectl lull sleep web\n  kubectl lull sleep group/preview\n  kubectl lull sleep --all -n staging",
 	}, 2*time.Minute, batch.ask)
 }
 

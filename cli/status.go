@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,7 +28,7 @@ func (p *plugin) statusCommand() *cobra.Command {
 				return err
 			}
 			if f := *output.OutputFormat; f != "wide" && (f != "" || *output.TemplatePrinterFlags.TemplateArgument != "") {
-				return p.printSleepers(output, sleepers, len(args) == 1)
+				return p.printSleepers(output, sleepers, len(args) == 1 && len(sleepers) == 1)
 			}
 			if len(sleepers) == 0 {
 				p.noteNone(ctx)
@@ -68,6 +69,10 @@ func (p *plugin) printSleepers(output *genericclioptions.PrintFlags, sleepers []
 
 func (p *plugin) statusTable(sleepers []v1alpha1.Sleeper, wide bool) error {
 	rows := [][]string{{"NAMESPACE", "WORKLOAD", "STATE", "REASON", "READY", "SINCE", "LAST ACTIVE"}}
+	grouped := slices.ContainsFunc(sleepers, func(s v1alpha1.Sleeper) bool { return s.Status.Group != "" })
+	if grouped {
+		rows[0] = append(rows[0], "GROUP")
+	}
 	if wide {
 		rows[0] = append(rows[0], "MESSAGE")
 	}
@@ -82,6 +87,9 @@ func (p *plugin) statusTable(sleepers []v1alpha1.Sleeper, wide bool) error {
 		row := []string{
 			sleepers[i].Namespace, short(sleepers[i].Ref()), cmp.Or(string(s.State), none), cmp.Or(string(s.Reason), none),
 			fmt.Sprintf("%d/%d", s.ActualScale, s.WantedScale), since, active,
+		}
+		if grouped {
+			row = append(row, cmp.Or(s.Group, none))
 		}
 		if wide {
 			prose, _ := policyAdvice(s.Message)

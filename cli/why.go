@@ -34,8 +34,8 @@ func (p *plugin) whyCommand() *cobra.Command {
 	var output format
 	cmd := &cobra.Command{
 		Use:     "why NAME",
-		Short:   "Say why a workload is awake or asleep, and what to change",
-		Example: "  kubectl lull why web\n  kubectl lull why statefulset/db\n  kubectl lull why service/shop",
+		Short:   "Say why a workload, a group or a namespace is awake or asleep, and what to change",
+		Example: "  kubectl lull why web\n  kubectl lull why statefulset/db\n  kubectl lull why service/shop\n  kubectl lull why group/preview\n  kubectl lull why namespace/staging",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return errors.New("name one workload, as in 'kubectl lull why web'")
@@ -44,38 +44,91 @@ func (p *plugin) whyCommand() *cobra.Command {
 		},
 		ValidArgsFunction: p.completeWorkloads,
 		RunE: p.connected(func(ctx context.Context, args []string) error {
-			e, err := p.explain(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			if output != "" {
-				return encode(p.Out, output, e)
-			}
-			p.printExplanation(e)
-			return nil
+			return p.why(ctx, args, output)
 		}),
 	}
 	output.addTo(cmd)
 	return cmd
 }
 
-func (p *plugin) explain(ctx context.Context, arg string) (explanation, error) {
+// namespaceExplanation is the report of `why` for a namespace.
+type namespaceExplanation struct {
+	Groups    []groupExplanation `json:"groups"`
+	Workloads []explanation      `json:"workloads"`
+}
+
+func (p *plugin) why(ctx context.Context, args []string, output format) error {
+	args, err := p.enterNamespace(args)
+	if err != nil {
+		return err
+	}
 	all, err := p.sleepers(ctx, p.namespace)
 	if err != nil {
-		return explanation{}, err
+		return err
 	}
-	sleeper, err := find(all, arg)
+	if len(args) == 0 {
+		e, err := p.explainNamespace(ctx, all)
+		return show(p, output, e, err, p.printNamespace)
+	}
+	if group, is := groupArg(all, args[0]); is {
+		e, err := p.explainGroup(ctx, all, group)
+		return show(p, output, e, err, p.printGroup)
+	}
+	var e explanation
+	sleeper, err := find(all, args[0])
 	if errors.Is(err, errNoSleeper) {
-		return p.explainUnmanaged(ctx, arg)
-	} else if err != nil {
-		return explanation{}, err
+		e, err = p.explainUnmanaged(ctx, args[0])
+	} else if err == nil {
+		e = p.explainSleeper(ctx, sleeper)
 	}
+	return show(p, output, e, err, p.printExplanation)
+}
+
+func show[T any](p *plugin, output format, report T, err error, text func(T)) error {
+	if err == nil && output != "" {
+		return encode(p.Out, output, report)
+	} else if err == nil {
+		text(report)
+	}
+	return err
+}
+
+func (p *plugin) explainNamespace(ctx context.Context, all []v1alpha1.Sleeper) (e namespaceExplanation, _ error) {
+	groups, err := p.groups(ctx, p.namespace)
+	for i := 0; i < len(groups) && err == nil; i++ {
+		var group groupExplanation
+		group, err = p.explainGroup(ctx, all, groups[i].Name)
+		e.Groups = append(e.Groups, group)
+	}
+	for i := range all {
+		if all[i].Status.Group == "" {
+			e.Workloads = append(e.Workloads, p.explainSleeper(ctx, &all[i]))
+		}
+	}
+	if len(all) == 0 {
+		p.noteNone(ctx)
+	}
+	return e, err
+}
+
+func (p *plugin) printNamespace(e namespaceExplanation) {
+	for _, group := range e.Groups {
+		p.printGroup(group)
+		p.printf("")
+	}
+	for _, workload := range e.Workloads {
+		p.printExplanation(workload)
+		p.printf("")
+	}
+}
+
+func (p *plugin) explainSleeper(ctx context.Context, sleeper *v1alpha1.Sleeper) explanation {
 	e := explanation{Workload: sleeper.Ref(), SleeperStatus: sleeper.Status}
 	e.Advice = advise(e.Workload, e.SleeperStatus)
 	if delay := p.initialDelay(ctx, e.Workload); delay > 0 && e.Settings["early-release"] == "" && e.State != v1alpha1.Unmanaged {
 		e.Advice = append(e.Advice, fmt.Sprintf("to wake without its probes' initial delay of %ds: %s", delay, annotateCommand(e.Workload, api.Prefix+"early-release=eager")))
 	}
-	return e, nil
+	return e
 }
 
 // initialDelay is the longest that a wake waits before the first probe. It is zero for a workload that cannot be read.
@@ -143,6 +196,8 @@ func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
 			advice = append(advice, "if that traffic should not count: "+annotate(strings.Replace(s.LastActivity.IgnoreWith, ": ", "=", 1)))
 		}
 		return append(advice, "to sleep without waiting: kubectl lull sleep "+on)
+	case api.ReasonGrouped:
+		return []string{"see what keeps its group awake: kubectl lull why group/" + s.Group + " -n " + ref.Namespace}
 	case api.ReasonIdled:
 		return []string{"to wake it without a connection: kubectl lull wake " + on}
 	case api.ReasonWouldIdle:
@@ -167,15 +222,19 @@ func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
 	return nil
 }
 
+func (p *plugin) headline(name string, state v1alpha1.State, reason api.Reason, since *metav1.Time) string {
+	headline := fmt.Sprintf("%s is %s", name, cmp.Or(string(state), "new to Lull"))
+	if reason != "" {
+		headline += fmt.Sprintf(" (%s)", reason)
+	}
+	if since != nil {
+		headline += ", for " + p.age(since.Time)
+	}
+	return headline
+}
+
 func (p *plugin) printExplanation(e explanation) {
-	headline := fmt.Sprintf("%s is %s", short(e.Workload), cmp.Or(string(e.State), "new to Lull"))
-	if e.Reason != "" {
-		headline += fmt.Sprintf(" (%s)", e.Reason)
-	}
-	if e.Since != nil {
-		headline += ", for " + p.age(e.Since.Time)
-	}
-	p.printf("%s.", headline)
+	p.printf("%s.", p.headline(short(e.Workload), e.State, e.Reason, e.Since))
 	if prose, _ := policyAdvice(e.Message); prose != "" {
 		p.printf("%s", prose)
 	}
@@ -209,6 +268,12 @@ func (p *plugin) details(e explanation) [][2]string {
 	}
 	add("Wakes through", strings.Join(e.Services, ", "))
 	add("Placeholder", e.PlaceholderFor)
+	add("Group", e.Group)
+	var calls []string
+	for _, call := range e.Calls {
+		calls = append(calls, strings.ToLower(call.Workload)+map[bool]string{true: " (at its start)"}[call.AtStart])
+	}
+	add("Wakes with it", strings.Join(calls, ", "))
 	var given []string
 	for _, name := range slices.Sorted(maps.Keys(e.Settings)) {
 		given = append(given, name+"="+quote(e.Settings[name]))

@@ -120,7 +120,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	if err != nil {
 		return nil, err
 	}
-	waker := &wake.Waker{View: r.view, Events: r.events}
+	waker := &wake.Waker{View: r.view, Events: r.events, EarlyReady: func(ref api.Ref) bool { return len(hub.EarlyReady(ref)) > 0 }}
 	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
 	policies.Unenforced = r.IgnoreNetworkPolicy
 	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}

@@ -15,9 +15,11 @@ import (
 	"go.uber.org/zap"
 
 	"lull.dev/lull/internal/podconfig"
+	"lull.dev/lull/internal/timing"
 	"lull.dev/lull/internal/wire"
 	"lull.dev/lull/sidecar/activity"
 	"lull.dev/lull/sidecar/httpmeter"
+	"lull.dev/lull/sidecar/internal/calls"
 	"lull.dev/lull/sidecar/internal/udpmeter"
 	"lull.dev/lull/sidecar/link"
 	"lull.dev/lull/sidecar/sockdiag"
@@ -50,6 +52,7 @@ type Sidecar struct {
 	dialled   dialled
 	datagrams udpmeter.Meter
 	udpCloses sockdiag.Closes
+	calls     calls.Watcher
 
 	scope atomic.Pointer[activity.Scope]
 	// directed is closed by the first directive.
@@ -91,6 +94,7 @@ func New(env Environment, log *zap.Logger) *Sidecar {
 	})
 	s.closes.Skip, s.closes.Wake = podconfig.ReadyPort, s.sockets.Hear
 	s.datagrams.Log, s.datagrams.Closes, s.datagrams.Received, s.datagrams.Now = s.activity, &s.udpCloses, udpmeter.Received, time.Now
+	s.calls.PodIPs, s.calls.IsLink, s.calls.Served = env.PodIPs, s.dialled.has, func() []uint16 { return s.scope.Load().Served }
 	s.udpCloses.UDP, s.udpCloses.Wake = true, s.datagrams.Hear
 	for _, addr := range slices.Concat(env.HostIPs, sockdiag.Gateways()) {
 		s.sockets.AddNodeAddr(addr)
@@ -123,6 +127,7 @@ func (s *Sidecar) RunWith(ctx context.Context, report func(context.Context, link
 	var work sync.WaitGroup
 	work.Go(func() { report(ctx, s) })
 	work.Go(func() { s.holdUntilListening(ctx) })
+	work.Go(func() { s.calls.Run(ctx) })
 	work.Go(func() { s.followDrains(ctx) })
 	work.Go(func() { s.checkBusyUntil(ctx) })
 	work.Go(func() { s.answerLiveness(ctx) })
@@ -173,6 +178,9 @@ func (s *Sidecar) Sample() wire.Sample {
 
 	sample := wire.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining, Work: s.busy.work}
 	sample.CountsUDP = len(s.scope.Load().UDPPorts) > 0
+	if calls := s.calls.Calls(); len(calls) > 0 {
+		sample.Calls = &calls
+	}
 	last, peer := s.activity.Last()
 	if !reading.Busy {
 		sample.Quiet = max(0, time.Since(activity.Later(last, reading.Doubt)))
@@ -239,7 +247,14 @@ func (s *Sidecar) setScope(metering wire.Metering) {
 	signal(s.rescoped)
 	s.sockets.SetScope(scope)
 	s.proxies.SetScope(scope)
-	s.datagrams.SetPorts(scope.UDPPorts)
+	if scope.Grouped { // the members' datagrams cannot be told from others', which a placeholder will judge during the drain
+		s.datagrams.SetPorts(nil)
+	} else {
+		s.datagrams.SetPorts(scope.UDPPorts)
+	}
+	if len(scope.Inside) > 0 {
+		s.activity.Forget(scope.Inside, time.Now().Add(-timing.AddressLag))
+	}
 }
 
 func (s *Sidecar) isDirected() bool { return isClosed(s.directed) }

@@ -107,6 +107,8 @@ type Settings struct {
 	Target   float64
 	Meter    Meter
 
+	// Group is empty for a workload that sleeps by itself.
+	Group       string
 	DependsOn   []Dependency
 	AwakeDuring Schedule
 	AwakeUntil  time.Time

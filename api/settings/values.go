@@ -28,6 +28,7 @@ var parsers = map[string]func(*Settings, string) error{
 	"session-hold":       parseSessionHold,
 	"busy-check":         parseBusyCheck,
 	"volumes":            func(s *Settings, v string) error { return setChoice(&s.Volumes, v, KeepVolumes, DiscardVolumes) },
+	"group":              parseGroup,
 	"placeholder":        parsePlaceholder,
 	"waiting-page":       func(s *Settings, v string) error { return setBool(&s.WaitingPage, v) },
 	"neg-readiness-gate": func(s *Settings, v string) error { return setBool(&s.NEGReadinessGate, v) },
@@ -122,6 +123,16 @@ func parseEarlyRelease(s *Settings, value string) error {
 	}
 	if !slices.Contains([]EarlyRelease{ReleaseOnProbes, ReleaseEagerly, ReleaseWhenReady}, s.EarlyRelease) {
 		return errors.New("use probes, eager or off")
+	}
+	return nil
+}
+
+func parseGroup(s *Settings, value string) error {
+	if on, isBool := api.ParseBool(value); isBool && !on && value != "0" || isNone(value) {
+		return nil
+	}
+	if s.Group = strings.ToLower(value); len(s.Group) > 63 || !dnsLabel.MatchString(s.Group) {
+		return errors.New("use one name of up to 63 letters, digits and dashes, or none")
 	}
 	return nil
 }

@@ -112,6 +112,10 @@ type SleeperStatus struct {
 	LastActivity *Activity `json:"lastActivity,omitempty"`
 	// Services are the Services through which the workload wakes.
 	Services []string `json:"services,omitempty"`
+	// Group is the SleepGroup that it is a member of.
+	Group string `json:"group,omitempty"`
+	// Calls are the workloads that it has called in its recent wakes, which wake with it.
+	Calls []Call `json:"calls,omitempty"`
 	// PlaceholderFor says why a placeholder pod stands in for it while it sleeps. It is empty where the activator does.
 	PlaceholderFor string `json:"placeholderFor,omitempty"`
 	// Placeholders is the number that stand in now.
@@ -127,6 +131,16 @@ type SleeperStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Call is a learned dependency.
+type Call struct {
+	// Workload is in the same namespace, as Kind/name.
+	Workload string `json:"workload"`
+	// AtStart says that the caller needs it to start. In a group, it is woken first.
+	AtStart bool `json:"atStart,omitempty"`
+	// Sleeps counts the caller's since the call was last seen.
+	Sleeps int32 `json:"sleeps,omitempty"`
 }
 
 // Load is the load on a whole workload.

@@ -22,6 +22,10 @@ paused: false
 #   - {group: argoproj.io, version: v1alpha1, kind: Rollout, resource: rollouts}
 extraKinds: []
 
+# Operators' kinds that sleep by a pair of JSON merge patches. files/presets.yaml has the presets, and shows how to write your own:
+#   - preset: cloudnative-pg
+patchedKinds: []
+
 # How long a changed EndpointSlice may take to reach the readers that Lull cannot observe, such as ingress controllers.
 # Traefik, for one, gathers changes for 2 s.
 routingGrace: 4s

@@ -89,6 +89,9 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 			rules.HealthChecks.Paths, rules.HealthChecks.Agents = common(rules.HealthChecks.Paths, checks.Paths), common(rules.HealthChecks.Agents, checks.Agents)
 		}
 	}
+	if len(r.workloads) > 0 && !slices.ContainsFunc(r.workloads, func(m *cluster.Managed) bool { return !b.isInside(ctx, m, false, source) }) {
+		rules.Inside, rules.Drowsy = true, b.drowsy(ctx, r.workloads[0].Ref)
+	}
 	if len(r.workloads) == 0 {
 		defaults, _ := settings.Resolve(b.View.Defaults, nil, nil)
 		rules.WakeTimeout, rules.HealthChecks = defaults.WakeTimeout, metering.HealthChecks(&defaults)
@@ -162,6 +165,11 @@ func (b *Backing) offer(ctx context.Context, r resolved, offer Offer, behind fun
 		offer.Asleep = offer.Asleep || m.Asleep() && !m.Stopped()
 		pods, _ := b.View.Pods(ctx, m.Workload) // with an error there are none, and connections wait
 		offer.Backends = append(offer.Backends, b.unlisted(r, m, pods, behind)...)
+		for _, pod := range pods {
+			if m.Settings.Group != "" && !m.Suspended() && behind(pod) && cluster.MayBeDrained(pod) {
+				offer.Unready = append(offer.Unready, atPort(r.port, cluster.Ports(&pod.Spec), cluster.Addrs(pod))...)
+			}
+		}
 		if m.Settings.MaxScale > 0 {
 			offer.Expected, offer.PerPod = offer.Expected+int(m.Replicas), int(math.Ceil(m.Settings.Target))
 		}

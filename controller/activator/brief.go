@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/internal/serviceport"
@@ -85,7 +86,8 @@ func (b *Backing) judge(ctx context.Context, s *cluster.Subject, placeholder *co
 	port := ports[i]
 	port.Ignored = port.Ignored || b.View.IgnoresSource(ctx, s.Managed, source)
 	rules := b.portRules(ctx, s, port)
-	rules.Inside = s.IsSet() && b.isMember(ctx, s.Workload, source)
+	rules.Inside = b.isInside(ctx, s.Managed, s.IsSet(), source)
+	rules.Drowsy = rules.Drowsy || rules.Inside && b.drowsy(ctx, s.Ref)
 	if unlabelled(s, placeholder) && !source.IsLoopback() {
 		target := netpol.TargetOf(s.Managed)
 		target.Protocol = port.Of.Protocol
@@ -94,14 +96,25 @@ func (b *Backing) judge(ctx context.Context, s *cluster.Subject, placeholder *co
 	return rules
 }
 
-// isMember reports whether the source is one of the workload's pods. A pod can connect before its address is known, and a
-// connection that was taken for a client's would keep the workload awake for as long as it lasts.
-func (b *Backing) isMember(ctx context.Context, w *cluster.Workload, source netip.Addr) (member bool) {
+// isInside reports whether the source sleeps together with the workload. isSet says that its own pods count as such. A pod can
+// connect before its address is known, and a connection that was taken for a client's would keep the workload awake for as long as it lasts.
+func (b *Backing) isInside(ctx context.Context, m *cluster.Managed, isSet bool, source netip.Addr) bool {
+	members := b.View.Members(ctx, m)
+	if isSet {
+		members = append(slices.Clip(members), v1alpha1.Member{Workload: m.Ref.Target()})
+	}
+	if len(members) == 0 || source.IsLoopback() {
+		return false
+	}
+	var pod *corev1.Pod
 	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, timing.UnknownSource, true, func(ctx context.Context) (bool, error) { // it then counts
-		pods, err := b.View.Pods(ctx, w)
-		member = slices.Contains(cluster.Addrs(pods...), source)
-		starting := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && len(pod.Status.PodIPs) == 0 })
-		return member || !starting || source.IsLoopback() || b.View.PodByIP(ctx, source) != nil, err
+		starting := b.View.Starting(ctx, m.Ref.Namespace)
+		pod = b.View.PodByIP(ctx, source)
+		return pod != nil || !starting, nil
 	})
-	return member
+	if pod == nil || pod.Namespace != m.Ref.Namespace || pod.Labels[api.Role] != "" {
+		return false
+	}
+	owner := b.View.OwnerOf(ctx, pod)
+	return slices.ContainsFunc(members, func(member v1alpha1.Member) bool { return member.Workload == owner || member.Runs == owner })
 }

@@ -56,7 +56,7 @@ func (v *View) Dependencies(ctx context.Context, root *Managed) (all []*Managed,
 	return all, problem, err
 }
 
-func (v *View) dependents(ctx context.Context, of *Managed) ([]*Workload, error) {
+func (v *View) dependents(ctx context.Context, of *Managed) ([]*Managed, error) {
 	narrow := []client.ListOption{client.MatchingFields{byDependency: of.Ref.Name}}
 	namesIt := func(d settings.Dependency) bool { return depends.Names(d, of.Ref) }
 	if slices.ContainsFunc(of.inherited, namesIt) {
@@ -67,14 +67,14 @@ func (v *View) dependents(ctx context.Context, of *Managed) ([]*Workload, error)
 		return nil, err
 	}
 	slices.SortFunc(refs, func(a, b api.Ref) int { return strings.Compare(a.Target(), b.Target()) })
-	var dependents []*Workload
+	var dependents []*Managed
 	for _, ref := range refs {
 		m, err := v.Managed(ctx, ref)
 		if client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
 		if err == nil && ref != of.Ref && slices.ContainsFunc(m.dependsOn(), namesIt) {
-			dependents = append(dependents, m.Workload)
+			dependents = append(dependents, m)
 		}
 	}
 	return dependents, nil

@@ -36,7 +36,8 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 	}
 	indexes := []index{
 		{&corev1.Pod{}, byOwner, func(o client.Object) []string { return []string{ownerKey(ownerName(o))} }},
-		{&corev1.Pod{}, byIP, func(o client.Object) []string { return ownAddresses(o.(*corev1.Pod)) }},
+		{&corev1.Pod{}, byIP, func(o client.Object) []string { return addressKeys(o.(*corev1.Pod)) }},
+		{&corev1.Service{}, byIP, func(o client.Object) []string { return o.(*corev1.Service).Spec.ClusterIPs }},
 		{&corev1.Service{}, byLabel, func(o client.Object) []string { return selectorKey(o.(*corev1.Service)) }},
 		{&discoveryv1.EndpointSlice{}, byService, func(o client.Object) []string {
 			return []string{o.GetLabels()[discoveryv1.LabelServiceName]}
@@ -79,6 +80,16 @@ func ownerName(pod client.Object) string {
 func ownerKey(name string) string {
 	const longest = 253 - len("-") - 10
 	return name[:min(len(name), longest)]
+}
+
+// noAddress is the key of a pod that is on a node, and is yet to show an address.
+const noAddress = "none"
+
+func addressKeys(pod *corev1.Pod) []string {
+	if pod.Spec.NodeName != "" && len(pod.Status.PodIPs) == 0 {
+		return []string{noAddress}
+	}
+	return ownAddresses(pod)
 }
 
 func ownAddresses(pod *corev1.Pod) []string {

@@ -20,6 +20,9 @@ import (
 // Owns reports whether the pod is one of the workload's.
 func (w *Workload) Owns(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
+	if w.Patched() {
+		return w.runs != nil && w.runs.Owns(pod) || owner != nil && owner.UID == w.UID
+	}
 	if owner == nil || pod.Namespace != w.Ref.Namespace || !w.Selector.Matches(labels.Set(pod.Labels)) {
 		return false
 	}
@@ -37,8 +40,8 @@ func (w *Workload) Owns(pod *corev1.Pod) bool {
 // Pods lists the workload's pods by name, terminating ones included and finished ones left out.
 func (v *View) Pods(ctx context.Context, w *Workload) ([]*corev1.Pod, error) {
 	var narrow client.ListOption = client.MatchingLabelsSelector{Selector: w.Selector}
-	if builtIn(w.Kind) {
-		narrow = client.MatchingFields{byOwner: ownerKey(w.Ref.Name)}
+	if builtIn(w.Kind) || w.Patched() {
+		narrow = client.MatchingFields{byOwner: ownerKey(w.Metered().Name)}
 	}
 	pods, err := v.listPods(ctx, client.InNamespace(w.Ref.Namespace), narrow)
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !w.Owns(pod) }), err

@@ -42,8 +42,8 @@ func (w *Workload) SelectsTemplate(service *corev1.Service) bool {
 
 // Selects reports whether the Service leads to the workload, awake or asleep.
 func (w *Workload) Selects(service *corev1.Service, pods []*corev1.Pod) bool {
-	if !selection.Selective(service) {
-		return false
+	if !selection.Selective(service) { // an operator may keep the endpoints itself
+		return w.Patched() && service.Name == w.Ref.Name && service.Spec.Type != corev1.ServiceTypeExternalName
 	}
 	if w.SelectsTemplate(service) || slices.Contains(w.idledServices(), service.Name) {
 		return true
@@ -73,7 +73,11 @@ func (v *View) Services(ctx context.Context, w *Workload, pods []*corev1.Pod) ([
 		}
 		found = append(found, pointers(list.Items)...)
 	}
-	for _, name := range w.idledServices() {
+	named := w.idledServices()
+	if w.Patched() {
+		named = append(named, w.Ref.Name)
+	}
+	for _, name := range named {
 		if service, err := v.Service(ctx, client.ObjectKey{Namespace: w.Ref.Namespace, Name: name}); err == nil {
 			found = append(found, service)
 		}

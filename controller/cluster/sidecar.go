@@ -43,6 +43,11 @@ func Serving(pod *corev1.Pod) bool {
 	return Ready(pod) || s != nil && s.Ready && readyButForSidecar(pod)
 }
 
+// MayBeDrained reports whether only its sidecar keeps the pod from being ready.
+func MayBeDrained(pod *corev1.Pod) bool {
+	return !Ready(pod) && sidecarStatus(pod) != nil && readyButForSidecar(pod)
+}
+
 func readyButForSidecar(pod *corev1.Pod) bool {
 	// An init container that has ended well counts as ready too.
 	unready := func(s corev1.ContainerStatus) bool { return !s.Ready && s.Name != api.SidecarContainer }

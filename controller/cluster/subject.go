@@ -28,8 +28,10 @@ type Subject struct {
 	Pods     []*corev1.Pod
 	Services []*corev1.Service
 	HPA      *autoscalingv2.HorizontalPodAutoscaler
-	// Dependents are the workloads whose depends-on names this one.
-	Dependents []*Workload
+	// Dependents are the workloads whose depends-on names this one, but for GroupDependents, which are of its own group.
+	Dependents, GroupDependents []*Workload
+	// RunBy is the Patched workload whose pods these are, if there is one.
+	RunBy api.Ref
 	// Placeholders are its placeholder pods, those that are leaving or have ended too.
 	Placeholders []*corev1.Pod
 
@@ -58,7 +60,17 @@ func (v *View) Subject(ctx context.Context, m *Managed) (s *Subject, err error) 
 	if s.HPA, err = v.HPA(ctx, m.Ref); err != nil {
 		return nil, err
 	}
-	s.Dependents, err = v.dependents(ctx, m)
+	if s.RunBy, err = v.runBy(ctx, m.Workload); err != nil {
+		return nil, err
+	}
+	dependents, err := v.dependents(ctx, m)
+	for _, dependent := range dependents {
+		if m.Settings.Group != "" && dependent.Settings.Group == m.Settings.Group && !dependent.OptedOut && dependent.Owner == nil {
+			s.GroupDependents = append(s.GroupDependents, dependent.Workload)
+		} else {
+			s.Dependents = append(s.Dependents, dependent.Workload)
+		}
+	}
 	return s, err
 }
 

@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -42,6 +43,10 @@ func Trim(cached any) (any, error) {
 		trimTemplate(&o.Spec.Template)
 		o.Spec.VolumeClaimTemplates = nil
 		o.Status = appsv1.StatefulSetStatus{ObservedGeneration: o.Status.ObservedGeneration, UpdateRevision: o.Status.UpdateRevision}
+	case *batchv1.CronJob:
+		o.Spec, o.Status = batchv1.CronJobSpec{Suspend: o.Spec.Suspend}, batchv1.CronJobStatus{}
+	case *batchv1.Job:
+		o.Spec, o.Status = batchv1.JobSpec{Suspend: o.Spec.Suspend}, batchv1.JobStatus{Conditions: o.Status.Conditions}
 	case *apiextensionsv1.CustomResourceDefinition:
 		o.Spec = apiextensionsv1.CustomResourceDefinitionSpec{Conversion: o.Spec.Conversion}
 		o.Status = apiextensionsv1.CustomResourceDefinitionStatus{}
@@ -61,7 +66,7 @@ func Trim(cached any) (any, error) {
 	}
 	kept := trimAnnotations(object.GetAnnotations())
 	switch cached.(type) {
-	case *appsv1.Deployment, *appsv1.StatefulSet, *corev1.Namespace:
+	case *appsv1.Deployment, *appsv1.StatefulSet, *batchv1.CronJob, *batchv1.Job, *corev1.Namespace:
 		settings.Bound(kept)
 	}
 	object.SetAnnotations(kept)

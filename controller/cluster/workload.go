@@ -55,6 +55,8 @@ type Workload struct {
 	// outdated counts a Deployment's pods of earlier templates, and revision is what a StatefulSet's latest pods are labelled with.
 	outdated int32
 	revision string
+	// runs is the workload that has the pods of a Patched one.
+	runs *Workload
 	// Failure says why pods cannot be created, as under a full quota.
 	Failure string
 }
@@ -131,6 +133,9 @@ func (v *View) readWorkload(ctx context.Context, from client.Reader, ref api.Ref
 	w := Convert(kind, object)
 	if builtIn(kind) {
 		return w, nil
+	}
+	if w.Patched() {
+		return w, v.readPatched(ctx, w, object.(*unstructured.Unstructured))
 	}
 	return w, v.readScale(ctx, w)
 }

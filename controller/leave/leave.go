@@ -24,6 +24,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/group"
 	"lull.dev/lull/controller/neg"
 	"lull.dev/lull/controller/sleep"
 	"lull.dev/lull/controller/wake"
@@ -53,7 +54,8 @@ func (h Hook) Run(ctx context.Context) error {
 	if err := h.eachWorkload(ctx, h.wakeAndUnmark); err != nil {
 		return err
 	}
-	if err := errors.Join(h.deleteSleepers(ctx), h.deleteSlices(ctx), neg.Leave(ctx, h.Client)); err != nil {
+	if err := errors.Join(retry.RetryOnConflict(retry.DefaultBackoff, func() error { return group.ResumeAll(ctx, h.Client) }),
+		h.deleteGroups(ctx), h.deleteSleepers(ctx), h.deleteSlices(ctx), neg.Leave(ctx, h.Client)); err != nil {
 		return err
 	}
 	h.Log.Info("Everything is awake")
@@ -144,6 +146,18 @@ func (h Hook) deleteSleepers(ctx context.Context) error {
 	sleepers, err := h.sleepers(ctx)
 	for i := range sleepers {
 		err = errors.Join(err, client.IgnoreNotFound(h.Client.Delete(ctx, &sleepers[i])))
+	}
+	return err
+}
+
+func (h Hook) deleteGroups(ctx context.Context) error {
+	var list v1alpha1.SleepGroupList
+	err := h.Client.List(ctx, &list)
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	for i := range list.Items {
+		err = errors.Join(err, client.IgnoreNotFound(h.Client.Delete(ctx, &list.Items[i])))
 	}
 	return err
 }

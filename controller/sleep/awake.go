@@ -43,10 +43,13 @@ func (d *decider) awake() Decision {
 		d.Clock.Restarted = d.now
 	}
 	why, recheck := d.whyAwake(seen)
+	quiet := !why.Found()
 	switch {
 	case d.serviceMayFollow(why):
 		return d.stayUp(noServiceYet, manifestLag)
-	case !why.Found() && d.Settings.DryRun:
+	case !why.Found() && d.grouped() && !d.group.Rest:
+		why = d.waitForGroup()
+	case !why.Found() && (d.Settings.DryRun || d.group.DryRun):
 		requests := requestsOf(d.Subject, d.Replicas)
 		why = verdict(api.ReasonWouldIdle, "It has been quiet for %s. Without dry-run it would go from %d replicas to 0, and free %s CPU and %s of memory.",
 			brief(d.Settings.IdleAfter), d.Replicas, requests.Cpu(), requests.Memory())
@@ -55,6 +58,7 @@ func (d *decider) awake() Decision {
 	}
 	calledOff := d.Step() != unit.NotDrowsy && why.Reason == api.ReasonActive
 	decision := d.stayUp(why, recheck)
+	decision.quiet = quiet
 	if calledOff {
 		decision.Notice = verdict(api.ReasonActive, "Traffic arrived while it was falling asleep, so it stays awake.")
 	}
@@ -124,8 +128,8 @@ func (d *decider) whyAwake(seen evidence) (Verdict, time.Duration) {
 	}
 	active := verdict(api.ReasonActive, "It sleeps after %s without traffic.", brief(d.Settings.IdleAfter))
 	drowsy, isDrowsy := d.Phase.(unit.Drowsy)
-	due := d.quietSince().Add(d.Settings.IdleAfter)
-	unused := d.now.Sub(d.Clock.LastActive()) >= d.Settings.IdleAfter
+	due := d.quietSince().Add(d.quietTime())
+	unused := d.now.Sub(d.Clock.LastActive()) >= d.quietTime()
 	switch {
 	case seen.doubt.Found() && seen.doubt.Reason != api.ReasonStarting:
 		return seen.doubt, recheck

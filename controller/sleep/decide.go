@@ -140,7 +140,8 @@ func (d *decider) tidy(decision *Decision) {
 		spent = append(spent, api.IdledServices)
 	}
 	underWay := decision.State == v1alpha1.Drowsy || decision.State == v1alpha1.Waking ||
-		!decision.Notice.Found() && (decision.Reason == api.ReasonActive || decision.Reason == api.ReasonStarting)
+		!decision.Notice.Found() && (decision.Reason == api.ReasonActive || decision.Reason == api.ReasonStarting) ||
+		decision.Reason == api.ReasonGrouped && d.requestAge() < requestPatience
 	if d.Annotations[api.SleepRequested] != "" && (!underWay || !d.sleepRequested()) {
 		spent = append(spent, api.SleepRequested)
 	}
@@ -154,9 +155,16 @@ func (d *decider) tidy(decision *Decision) {
 
 // sleepRequested ignores an old request: `kubectl rollout undo` brings back a Deployment's old annotations.
 func (d *decider) sleepRequested() bool {
-	text := d.Annotations[api.SleepRequested]
-	at, err := time.Parse(time.RFC3339, text)
-	return text != "" && (err != nil || d.now.Sub(at) < undoWindow)
+	return d.Annotations[api.SleepRequested] != "" && d.requestAge() < undoWindow
+}
+
+// requestAge is zero for a request that gives no time.
+func (d *decider) requestAge() time.Duration {
+	at, err := time.Parse(time.RFC3339, d.Annotations[api.SleepRequested])
+	if err != nil {
+		return 0
+	}
+	return d.now.Sub(at)
 }
 
 // hold gives what keeps the workload up whatever its traffic, and wakes it if it sleeps.

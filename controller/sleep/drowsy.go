@@ -17,7 +17,7 @@ const drowsyRecheck = 400 * time.Millisecond
 // could be refused, or cut off.
 func (d *decider) fallAsleep() Decision {
 	decision := Decision{
-		Recheck: drowsyRecheck,
+		Recheck: drowsyRecheck, quiet: true,
 		Verdict: verdict(api.ReasonFallingAsleep, "It is quiet, so its Services are being handed to the activator. Any traffic calls this off."),
 	}
 	if d.PlaceholderFor != "" {
@@ -40,7 +40,10 @@ func (d *decider) fallAsleep() Decision {
 		d.LastSleep.At = d.now
 		return d.scaleToZero()
 	}
-	if d.now.Sub(drowsy.Since) > d.stallLimit()+2*d.Grace+d.routes.Stale {
+	if awaited == itsTurn { // the group bounds that wait
+		drowsy.Since = d.now
+	}
+	if d.now.Sub(drowsy.Since) > d.stallLimit()+2*d.Grace+d.stale {
 		return d.giveUp(awaited)
 	}
 	d.Phase = drowsy
@@ -77,8 +80,13 @@ func (d *decider) quietFrom() time.Time {
 	if d.sleepRequested() {
 		return d.now.Add(d.Metering.Interval / 4) // a sample's transit makes old activity look a little newer
 	}
-	// New activity would lie a whole idle-after later; less than half of that is only jitter.
-	return d.quietSince().Add(d.Settings.IdleAfter / 2)
+	// New activity would lie a whole quiet time later; less than half of that is only jitter.
+	return d.quietSince().Add(d.quietTime() / 2)
+}
+
+// quietTime is idle-after, less the part of a long drain that can pass within it.
+func (d *decider) quietTime() time.Duration {
+	return d.Settings.IdleAfter - min(max(d.stale, d.group.Stale), d.Settings.IdleAfter/2)
 }
 
 func (d *decider) stalled() Verdict {
@@ -105,6 +113,33 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		}
 		drowsy.Enter(unit.Draining, d.now)
 	}
+	// An operator may fail over when its primary turns unready.
+	if !d.Patched() {
+		if awaited := d.drainPods(drowsy); awaited.Pending() {
+			return awaited
+		}
+	}
+	if drowsy.Poised = true; d.grouped() && !d.group.Stop {
+		drowsy.Barrier = 0
+		return itsTurn
+	}
+	if drowsy.Barrier == 0 {
+		drowsy.Barrier = d.Nonce
+		drowsy.Enter(unit.AwaitingSamples, d.now)
+	}
+	for _, pod := range d.witnesses() {
+		if sample := d.Samples[string(pod.UID)]; sample.Barrier != drowsy.Barrier || !sample.Draining && !d.Patched() {
+			return route.For("a last sample from pod " + pod.Name)
+		}
+	}
+	if d.Unobserved { // a rollout may be about to begin
+		return route.For("its controller to see its latest change")
+	}
+	return route.Wait{}
+}
+
+// drainPods says what is still awaited before nothing leads to them.
+func (d *decider) drainPods(drowsy *unit.Drowsy) route.Wait {
 	d.Drained = nil
 	for _, pod := range d.Pods {
 		d.Drained = append(d.Drained, string(pod.UID))
@@ -123,21 +158,13 @@ func (d *decider) advance(drowsy *unit.Drowsy) route.Wait {
 		if lagging := cmp.Or(d.nodes.Covering(drowsy.StepSince), d.routes.Confirming); lagging.Pending() {
 			return lagging
 		}
-		drowsy.Barrier = d.Nonce
 		drowsy.Enter(unit.AwaitingSamples, d.now)
-	}
-	for _, pod := range d.witnesses() {
-		if sample := d.Samples[string(pod.UID)]; sample.Barrier != drowsy.Barrier || !sample.Draining {
-			return route.For("a last sample from pod " + pod.Name)
-		}
-	}
-	if d.Unobserved { // a rollout may be about to begin
-		return route.For("its controller to see its latest change")
 	}
 	return route.Wait{}
 }
 
 var (
+	itsTurn         = route.For("its turn in its group")
 	proxiesToLearn  = route.For("proxies to route to the activator")
 	proxiesToFollow = route.For("proxies to stop routing to the pods")
 )

@@ -10,6 +10,7 @@ import (
 
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/controller/internal/group"
 	"lull.dev/lull/controller/internal/route"
 	"lull.dev/lull/controller/internal/unit"
 	"lull.dev/lull/controller/stats"
@@ -41,12 +42,15 @@ type Snapshot struct {
 	nodes  route.Proof
 	// mayUsePlaceholder says that it has none, but could.
 	mayUsePlaceholder bool
+	// stale is how long clients may use a pod's address after it has left, where that exceeds a proxy's grace.
+	stale time.Duration
+	group group.Orders
 }
 
 // graceOf is the time that a step gives to the readers that cannot be observed.
 func (s *Snapshot) graceOf(step unit.Step) time.Duration {
 	if step == unit.AwaitingWithdrawal {
-		return max(s.Grace, s.routes.Stale)
+		return max(s.Grace, s.stale)
 	}
 	return s.Grace
 }
@@ -83,4 +87,7 @@ type Decision struct {
 	Notice Verdict
 	// Recheck is the longest that this decision may stand.
 	Recheck time.Duration
+
+	// quiet says that nothing of its own keeps the workload awake.
+	quiet bool
 }

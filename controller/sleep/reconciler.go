@@ -25,6 +25,7 @@ import (
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
 	"lull.dev/lull/controller/internal/beacon"
+	"lull.dev/lull/controller/internal/group"
 	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/internal/syncmap"
@@ -64,6 +65,9 @@ type Reconciler struct {
 	cluster.Trigger[api.Ref]
 	tracked leader.PerTerm[syncmap.Map[api.Ref, *tracked]]
 	ignored leader.PerTerm[addressBudget]
+	groups  group.Reconciler
+	// runBy has the Patched workload for each that an operator runs.
+	runBy syncmap.Map[api.Ref, api.Ref]
 	// simulated takes the place of the Hub, in the simulation.
 	simulated sidecars
 }
@@ -91,6 +95,9 @@ type tracked struct {
 	// ways are those that served when the sleep began.
 	ways         []endpoints.Way
 	placeholders placeholders.Memory
+	// calls are its learned dependencies, and heardCalls counts those that each pod has reported, by UID.
+	calls      []v1alpha1.Call
+	heardCalls map[string]int
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }
@@ -130,6 +137,12 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 	if err != nil {
 		return 0, err
 	}
+	if m.Metered() != m.Ref {
+		if by, _ := r.runBy.Load(m.Metered()); by != m.Ref {
+			r.runBy.Store(m.Metered(), m.Ref)
+			r.Enqueue(m.Metered())
+		}
+	}
 	now := time.Now()
 	decision, next := decide(s, t.unit, now)
 	if t.unit.Step() == unit.NotDrowsy && next.Step() != unit.NotDrowsy && len(s.WakeServices()) > 0 { // knocks are made only for a sleep that is about to begin
@@ -145,11 +158,13 @@ func (r *Reconciler) step(ctx context.Context, m *cluster.Managed) (time.Duratio
 			return 0, err
 		}
 		t.written = m.ResourceVersion
+		t.calls = faded(t.calls)
 		metrics.Sleeps.WithLabelValues(metrics.Labels(m.Ref)...).Inc()
 		go r.Policies.WarnStranded(context.WithoutCancel(ctx), netpol.TargetOf(m), s.WakePorts(), r.Events)
 	}
 	t.unit = next
 	r.direct(&s, &decision)
+	r.groups.Post(m.Ref, reportOf(&s, &decision, &t.unit, t.calls))
 	if drowsy, is := next.Phase.(unit.Drowsy); is && drowsy.AwaitsNodes() {
 		r.Beacon.Ask(drowsy.StepSince)
 	}
@@ -182,7 +197,7 @@ func (r *Reconciler) track(m *cluster.Managed, sleeper *v1alpha1.Sleeper) *track
 		t = &tracked{uid: m.UID}
 		if sleeper != nil && ownedBy(sleeper, m.Workload) {
 			t.status = *sleeper.Status.DeepCopy()
-			t.unit = recall(&t.status)
+			t.unit, t.calls = recall(&t.status), t.status.Calls
 		}
 		all.Store(m.Ref, t)
 	}
@@ -211,7 +226,7 @@ func (r *Reconciler) direct(s *Snapshot, d *Decision) {
 	r.Autoscaler.Track(s.Ref, autoscaled(s) && !s.Suspended())
 	r.Publisher.Demand(s.Ref, demandOf(s.Subject, d))
 	if d.State != v1alpha1.Unmanaged {
-		r.sidecars().Direct(s.Ref, wire.Directive{Metering: s.Metering, Orders: d.Orders, NobodyWaits: !d.Awaited})
+		r.sidecars().Direct(s.Metered(), wire.Directive{Metering: s.Metering, Orders: d.Orders, NobodyWaits: !d.Awaited})
 	}
 }
 
@@ -259,6 +274,7 @@ func (r *Reconciler) explain(ctx context.Context, t *tracked, sleeper *v1alpha1.
 	}
 	status, events := statusOf(&t.status, s, &t.unit, d, report{
 		Proxied:  slices.ContainsFunc(s.Services, func(service *corev1.Service) bool { return r.Publisher.Stands(ctx, service) }),
+		Calls:    t.calls,
 		Load:     r.Autoscaler.Load(s.Ref),
 		NotOwned: r.sidecars().NotOwned(s.Ref),
 		Activity: activityOf(t.status.LastActivity, s, &t.unit, peerPod, r.View.Namespace),

@@ -21,6 +21,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/endpoints"
+	"lull.dev/lull/controller/internal/group"
 	"lull.dev/lull/controller/internal/placeholders"
 	"lull.dev/lull/controller/internal/suspend"
 	"lull.dev/lull/controller/metrics"
@@ -122,6 +123,8 @@ func (r *Reconciler) forget(ctx context.Context, ref api.Ref, remaining *endpoin
 		return nil
 	}
 	r.tracked.Get(r.Election).Delete(ref)
+	r.groups.Post(ref, group.Report{})
+	r.runBy.Delete(ref)
 	r.ignored.Get(r.Election).claim(ref, 0)
 	r.Autoscaler.Track(ref, false)
 	r.Publisher.Demand(ref, remaining)

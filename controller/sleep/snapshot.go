@@ -22,7 +22,7 @@ import (
 )
 
 func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracked) (s Snapshot, err error) {
-	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.sidecars().Samples(m.Ref), Held: r.sidecars().Held(m.Ref)}
+	s = Snapshot{Paused: r.Paused, Grace: r.Grace, Nonce: nonce(), Samples: r.sidecars().Samples(m.Metered()), Held: r.sidecars().Held(m.Ref)}
 	if s.Subject, err = r.View.Subject(ctx, m); err != nil {
 		return s, err
 	}
@@ -35,6 +35,14 @@ func (r *Reconciler) snapshot(ctx context.Context, m *cluster.Managed, t *tracke
 	if s.Metering, err = r.View.MeteringOf(ctx, s.Subject); err != nil {
 		return s, err
 	}
+	s.stale = r.Placeholders.Stale(s.Subject)
+	if s.grouped() {
+		s.group = r.groups.Orders(m.Ref, m.Settings.Group)
+		if err := r.meterForGroup(ctx, &s); err != nil {
+			return s, err
+		}
+	}
+	r.learn(ctx, t, &s)
 	t.scrapers = r.scrapers(ctx, t, s.Samples)
 	s.Metering.Scrapers = t.scrapers
 	ignoresTooMany := !r.ignored.Get(r.Election).claim(m.Ref, len(s.Metering.IgnoreFrom))

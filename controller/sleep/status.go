@@ -29,6 +29,7 @@ type report struct {
 	Load     *v1alpha1.Load
 	NotOwned string
 	Activity *v1alpha1.Activity
+	Calls    []v1alpha1.Call
 }
 
 // stamp rounds to what the API stores, so that a status compares equal to its stored self.
@@ -67,7 +68,10 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Deci
 		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: u.Backoff,
 		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, u, d, now), Conditions: slices.Clone(before.Conditions),
 	}
-	status.PlaceholderFor = s.PlaceholderFor
+	status.PlaceholderFor, status.Calls = s.PlaceholderFor, r.Calls
+	if d.State != v1alpha1.Unmanaged {
+		status.Group = s.Settings.Group
+	}
 	for _, pod := range s.Placeholders {
 		if cluster.Standing(pod) {
 			status.Placeholders++
@@ -136,7 +140,7 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Deci
 
 var unhindered = []api.Reason{
 	api.ReasonActive, api.ReasonStarting, api.ReasonFallingAsleep, api.ReasonIdled, api.ReasonWouldIdle, api.ReasonWaking, api.ReasonWakeTimedOut,
-	api.ReasonBusy, api.ReasonStopped,
+	api.ReasonBusy, api.ReasonStopped, api.ReasonGrouped,
 }
 
 var warnings = []api.Reason{
@@ -146,7 +150,7 @@ var warnings = []api.Reason{
 
 func announces(before *v1alpha1.SleeperStatus, d *Decision) bool {
 	switch d.Reason {
-	case api.ReasonActive, api.ReasonBusy, api.ReasonStarting, api.ReasonWaking: // whoever scales up announces the wake
+	case api.ReasonActive, api.ReasonBusy, api.ReasonGrouped, api.ReasonStarting, api.ReasonWaking: // whoever scales up announces the wake
 		return false
 	case api.ReasonInvalidSetting, api.ReasonUnsupported, api.ReasonNetworkPolicy, api.ReasonHeldAwake:
 		return before.Message != d.Message
@@ -169,7 +173,7 @@ func isNews(old, latest *v1alpha1.Activity, idleAfter time.Duration) bool {
 
 // autoscaled reports whether Lull sizes the workload while it is awake.
 func autoscaled(s *Snapshot) bool {
-	return s.Settings.MaxScale > 0 && s.HPA == nil && !s.Paused && !s.Settings.DryRun && !s.Settings.Stopped && len(s.Problems) == 0 && !s.Obstacle.LeftAlone()
+	return s.Settings.MaxScale > 0 && !s.Patched() && s.HPA == nil && !s.Paused && !s.Settings.DryRun && !s.Settings.Stopped && len(s.Problems) == 0 && !s.Obstacle.LeftAlone()
 }
 
 func sizingOf(s *Snapshot, d *Decision) Verdict {
@@ -244,6 +248,9 @@ func requestsOf(s *cluster.Subject, replicas int32) corev1.ResourceList {
 	spec := &s.Template.Spec
 	if len(s.Pods) > 0 {
 		spec = &s.Pods[0].Spec
+	}
+	if s.Patched() { // its size need not be a count of pods
+		replicas = max(replicas, int32(len(s.Pods)))
 	}
 	return timesRequests(spec, replicas)
 }

@@ -37,15 +37,21 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 	if err != nil {
 		return err
 	}
-	r.sidecars().OnChange(r.Enqueue)
+	r.sidecars().OnChange(func(ref api.Ref) {
+		for _, ref := range r.withOperated([]api.Ref{ref}) {
+			r.Enqueue(ref)
+		}
+	})
 	r.Autoscaler.OnChange(r.Enqueue)
 	informers := mgr.GetCache()
+	r.groups.View, r.groups.Client, r.groups.Election, r.groups.Events, r.groups.Log, r.groups.Changed = r.View, r.Client, r.Election, r.Events, r.Log, r.Enqueue
 	errs := []error{
+		r.groups.SetupWithManager(ctx, mgr),
 		c.Watch(&r.Trigger),
 		c.Watch(leader.OnElected(r.Election, r.everything)),
 		r.watchWorkloads(ctx, informers, kinds.Deployment),
 		r.watchWorkloads(ctx, informers, kinds.StatefulSet),
-		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref { return r.View.Candidates(pod) }),
+		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref { return r.withOperated(r.View.Candidates(pod)) }),
 		watch(ctx, r, informers, &v1alpha1.Sleeper{}, func(s *v1alpha1.Sleeper) []api.Ref { return []api.Ref{s.Ref()} }),
 		watch(ctx, r, informers, &corev1.Service{}, func(s *corev1.Service) []api.Ref {
 			refs, _ := r.View.MaySelect(ctx, s) // a synced cache; and every workload is rechecked in time
@@ -151,6 +157,16 @@ func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informe
 			}
 		}
 	})
+}
+
+// withOperated adds the Patched workloads that run their pods by these.
+func (r *Reconciler) withOperated(refs []api.Ref) []api.Ref {
+	for _, ref := range refs {
+		if by, known := r.runBy.Load(ref); known {
+			refs = append(refs, by)
+		}
+	}
+	return refs
 }
 
 func (r *Reconciler) enqueuePlaceholdersOn(ctx context.Context, node string) {

@@ -53,6 +53,8 @@ func (d *decider) atZero() Decision {
 		return d.wake("a connection is waiting", true)
 	case d.Fence.Value != "":
 		return d.wake("it was asked to, with "+api.WokenAt, true)
+	case d.group.Wake, d.grouped() && d.was == v1alpha1.Waking && d.now.Sub(d.Since) < d.Settings.WakeTimeout: // it may be waiting for its turn
+		return d.wake("its group "+d.Settings.Group+" is awake", true)
 	case d.routes.Blocked.Pending():
 		d.Stall.Awaited, d.Stall.Until = d.routes.Blocked.String(), d.now.Add(d.stallLimit())
 		return d.wake(noWayIn+d.routes.Blocked.String(), false)
@@ -155,6 +157,9 @@ func (d *decider) asleep(action Action, annotations map[string]string) Decision 
 	}
 	for _, dependent := range d.Dependents {
 		by = append(by, "the waking of "+dependent.Ref.Target())
+	}
+	if d.grouped() {
+		by = append(by, "the waking of its group "+d.Settings.Group)
 	}
 	if len(d.Settings.AwakeDuring) > 0 {
 		by = append(by, "the start of its awake-during hours")

@@ -77,9 +77,13 @@ type Cause struct {
 type Waker struct {
 	View   *cluster.View
 	Events record.EventRecorder
+	// EarlyReady, if it is set, reports whether a sidecar has seen one of the workload's pods become ready.
+	EarlyReady func(api.Ref) bool
 
 	mu      sync.Mutex
 	flights map[api.Ref]*flight
+	// queued are the members of groups that wait for those that they need at their start.
+	queued map[api.Ref]bool
 }
 
 type flight struct {
@@ -88,24 +92,26 @@ type flight struct {
 	err     error
 }
 
-// Wake wakes the workload, and at the same time all that it depends on. The workload will not be scaled
-// to zero under a connection that arrived before the time returned.
+// Wake wakes the workload, and with it its group, all that it depends on, and what it has called in its recent wakes. The workload
+// will not be scaled to zero under a connection that arrived before the time returned.
 func (w *Waker) Wake(ctx context.Context, ref api.Ref, cause Cause) (covered time.Time, err error) {
 	m, err := w.View.Managed(ctx, ref)
 	if err != nil || m.Asleep() && m.Stopped() {
 		return time.Now().Add(FenceCovers), client.IgnoreNotFound(err)
 	}
 	cause.awaited = !cause.FirstByte.IsZero()
-	flights := []*flight{w.start(ctx, m, cause)}
-	dependencies, _, err := w.View.Dependencies(ctx, m)
-	for _, dependency := range dependencies {
-		flights = append(flights, w.start(ctx, dependency, Cause{Text: ref.Target() + " depends on it", awaited: cause.awaited}))
-	}
-	for _, f := range flights {
+	own := w.startInTurn(ctx, m, cause)
+	var needed []*flight
+	err = w.eachCompanion(ctx, m, func(c companion) {
+		if f := w.startInTurn(ctx, c.Managed, Cause{Text: c.because, awaited: cause.awaited}); c.declared {
+			needed = append(needed, f)
+		}
+	})
+	for _, f := range append(needed, own) {
 		<-f.done
 		err = errors.Join(err, f.err)
 	}
-	return flights[0].covered, err
+	return own.covered, err
 }
 
 func (w *Waker) start(ctx context.Context, m *cluster.Managed, cause Cause) *flight {

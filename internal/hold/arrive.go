@@ -31,7 +31,7 @@ func (g *Gate) Greet(conn Conn) {
 	case rules.Stopped:
 		g.refuse(conn, refusedStopped, "")
 	case rules.Inside: // a member that checks another's health must hear it from that one
-		g.admitInsider(c)
+		g.admitInsider(c, rules.Drowsy)
 	case h != nil && isScrape(h, rules.ScrapePort):
 		answerScrape(conn, h, asleep())
 	case h != nil && rules.HealthChecks.Match(h.Method, h.Target, h.Agent):
@@ -53,10 +53,11 @@ func (g *Gate) Greet(conn Conn) {
 	}
 }
 
-func (g *Gate) admitInsider(c *held) {
-	if offer := g.target.Offer(g.ctx); len(offer.Backends) == 0 && len(offer.Unready) > 0 && slices.Contains(offer.Awaited, c.source) {
-		g.introduce(c.conn, offer.Unready[rand.IntN(len(offer.Unready))])
-	} else {
+// admitInsider leads it past a drain, since those that sleep together may need each other until they stop.
+func (g *Gate) admitInsider(c *held, drowsy bool) {
+	offer := g.target.Offer(g.ctx)
+	if len(offer.Backends) > 0 || len(offer.Unready) == 0 || !drowsy && !slices.Contains(offer.Awaited, c.source) ||
+		!g.introduce(c.conn, offer.Unready[rand.IntN(len(offer.Unready))]) {
 		g.hold(c)
 	}
 }

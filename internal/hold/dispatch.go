@@ -131,17 +131,17 @@ func (g *Gate) deliver(c *held, b *backend) {
 	g.kick()
 }
 
-// introduce leads one member of a set to another that is not ready. It gets one try, as it would at the pod's own address.
-func (g *Gate) introduce(conn Conn, pod netip.AddrPort) {
+// introduce makes one try at a pod that is not ready.
+func (g *Gate) introduce(conn Conn, pod netip.AddrPort) (joined bool) {
 	p, err := conn.Join(g.ctx, pod, true, g.target.Retired)
 	if err != nil {
-		g.drop(conn, refusedOwnPod)
-		return
+		return false
 	}
 	g.mu.Lock()
 	g.joined[g]++
 	g.mu.Unlock()
 	go g.carry(p)
+	return true
 }
 
 // carry runs a pipe that has been counted as joined.

@@ -238,7 +238,7 @@ func (g *Gate) sweep(offer Offer, now time.Time) {
 			abandoned = append(abandoned, c)
 		case c.presence == Finished && surplus > 0:
 			abandoned, surplus = append(abandoned, c), surplus-1
-		case len(offer.Backends) == 0 && (slices.Contains(offer.Awaited, c.source) || c.inside && offer.Asleep):
+		case len(offer.Backends) == 0 && slices.Contains(offer.Awaited, c.source):
 			circular = append(circular, c)
 		case isBrowser:
 			browsing = append(browsing, c)

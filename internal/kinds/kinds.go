@@ -2,6 +2,7 @@
 package kinds
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,16 +10,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Kind is a kind of object with a scale subresource.
+// Kind is a kind of object with a scale subresource, or with a Patch.
 type Kind struct {
 	schema.GroupVersionKind
 	Resource string
+	Patch    *Patch
 }
 
 // The kinds that are always managed.
 var (
-	Deployment  = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}, "deployments"}
-	StatefulSet = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "StatefulSet"}, "statefulsets"}
+	Deployment  = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}, "deployments", nil}
+	StatefulSet = Kind{schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "StatefulSet"}, "statefulsets", nil}
 )
 
 // Extra holds the kinds that the chart adds. It is a flag.Value for "group/version/Kind/resource".
@@ -26,16 +28,23 @@ type Extra []Kind
 
 func (e *Extra) String() string { return fmt.Sprint([]Kind(*e)) }
 
-// Set adds one kind.
-func (e *Extra) Set(text string) error {
-	parts := strings.Split(text, "/")
-	if len(parts) != 4 || slices.Contains(parts[1:], "") {
-		return fmt.Errorf("kind %q: write it as group/version/Kind/resource", text)
+// Set adds one kind. One that sleeps by a patch is written as JSON.
+func (e *Extra) Set(text string) (err error) {
+	var kind Kind
+	if parts := strings.Split(text, "/"); strings.HasPrefix(text, "{") {
+		kind, err = parsePatched(text)
+	} else if len(parts) == 4 && !slices.Contains(parts[1:], "") {
+		kind = Kind{schema.GroupVersionKind{Group: parts[0], Version: parts[1], Kind: parts[2]}, parts[3], nil}
+	} else {
+		err = errors.New("write it as group/version/Kind/resource")
 	}
-	if taken, found := e.Named(parts[2]); found {
+	if err != nil {
+		return fmt.Errorf("kind %q: %w", text, err)
+	}
+	if taken, found := e.Named(kind.Kind); found {
 		return fmt.Errorf("kind %q: %s is already managed, and their Sleepers would share names", text, taken.GroupKind())
 	}
-	*e = append(*e, Kind{schema.GroupVersionKind{Group: parts[0], Version: parts[1], Kind: parts[2]}, parts[3]})
+	*e = append(*e, kind)
 	return nil
 }
 

@@ -26,6 +26,8 @@ const (
 	// Placeholders bounds those of one workload, and PlaceholderPorts the ports of each.
 	Placeholders     = 32
 	PlaceholderPorts = 256
+	// GroupMembers bounds the workloads and CronJobs of one group.
+	GroupMembers = 200
 	// InsidePods bounds the pods whose calls to each other do not count.
 	InsidePods = 500
 	// NEGZones bounds the zones in a Service's record of its NEGs that are taken up before the cloud has listed them.

@@ -55,9 +55,11 @@ func ownership(s *cluster.Subject) Verdict {
 	switch {
 	case s.OptedOut:
 		return New(api.ReasonOptedOut, "It is marked %s=false.", api.Enabled)
+	case s.RunBy != api.Ref{}:
+		return New(api.ReasonOwnedElsewhere, "It sleeps and wakes with %s, whose operator decides its replicas.", s.RunBy.Target())
 	case s.Owner != nil:
 		return New(api.ReasonOwnedElsewhere, "%s %s owns it, and would undo a change of replicas. If that kind has a scale subresource, "+
-			"add it to the chart's extraKinds, and Lull manages the owner.", s.Owner.Kind, s.Owner.Name)
+			"add it to the chart's extraKinds, or else to patchedKinds, and Lull manages the owner.", s.Owner.Kind, s.Owner.Name)
 	case s.HPA != nil && ownedByKEDA(s.HPA):
 		return New(api.ReasonOwnedElsewhere, "KEDA scales it, through HorizontalPodAutoscaler %s. Remove the ScaledObject to hand it to Lull.", s.HPA.Name)
 	case s.HPA != nil && ptr.Deref(s.HPA.Spec.MinReplicas, 1) == 0:

@@ -43,6 +43,8 @@ func Route(ctx context.Context, s *cluster.Subject, network Network) (stranded V
 	switch {
 	case s.Settings.Placeholder == settings.PlaceholderNever:
 		s.NoPlaceholder = api.Prefix + "placeholder is never"
+	case s.Patched():
+		s.NoPlaceholder = "an operator would take it for one of its own pods"
 	case !network.Placeholders:
 		s.NoPlaceholder = "Lull's chart has those off"
 	case need != "":
@@ -71,15 +73,23 @@ func Route(ctx context.Context, s *cluster.Subject, network Network) (stranded V
 func clientServices(s *cluster.Subject) []*corev1.Service {
 	declared := cluster.Ports(&s.Template.Spec)
 	return slices.DeleteFunc(slices.Clone(s.Services), func(service *corev1.Service) bool {
-		return serviceport.ForScrapersOnly(service, declared) || slices.Contains(s.Settings.IgnoreServices, service.Name)
+		return serviceport.ForScrapersOnly(service, declared) || s.Patched() && serviceport.Headless(service) || slices.Contains(s.Settings.IgnoreServices, service.Name)
+	})
+}
+
+// Wakeable reports whether anything but its group could wake the workload.
+func Wakeable(s *cluster.Subject) bool {
+	declared := cluster.Ports(&s.Template.Spec)
+	return len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0 || slices.ContainsFunc(clientServices(s), func(service *corev1.Service) bool {
+		return slices.ContainsFunc(serviceport.Reachable(&s.Settings, service, declared), func(port corev1.ServicePort) bool {
+			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
+		})
 	})
 }
 
 func services(s *cluster.Subject) Verdict {
-	declared := cluster.Ports(&s.Template.Spec)
-	wakeable := len(s.Dependents) > 0 || len(s.Settings.AwakeDuring) > 0
 	for _, service := range clientServices(s) {
-		if serviceport.Headless(service) && len(s.Dependents) > 0 && !s.Covers(service) {
+		if serviceport.Headless(service) && len(s.Dependents)+len(s.GroupDependents) > 0 && !s.Covers(service) {
 			continue // depends-on does the waking
 		}
 		if why := unfitForAny(s, service); why != "" {
@@ -88,13 +98,10 @@ func services(s *cluster.Subject) Verdict {
 		if why := unfitForActivator(s, service); why != "" && !s.Covers(service) {
 			return cannotWake(s, service, withPlaceholderHint(s, service, why))
 		}
-		wakeable = wakeable || slices.ContainsFunc(serviceport.Reachable(&s.Settings, service, declared), func(port corev1.ServicePort) bool {
-			return !s.IgnoresPort(port) && serviceport.ServesClients(port, declared)
-		})
 	}
-	if !wakeable {
+	if s.Settings.Group == "" && !Wakeable(s) {
 		return New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
-			"Add one, name it in another workload's %sdepends-on, or give it %[1]sawake-during.", api.Prefix)
+			"Add one, put it in a %sgroup, name it in another workload's %[1]sdepends-on, or give it %[1]sawake-during.", api.Prefix)
 	}
 	if s.PlaceholderFor != "" && (len(s.Ordinals()) > limits.Placeholders || len(s.PlaceholderPorts()) > limits.PlaceholderPorts) {
 		return New(api.ReasonOverLimit, "It would need more than %d placeholders, one for each pod, or more than %d ports on each.", limits.Placeholders, limits.PlaceholderPorts)

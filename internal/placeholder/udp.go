@@ -181,7 +181,7 @@ func (t *port) awaitBackend(ctx context.Context, source netip.Addr) (backend net
 		switch {
 		case len(offer.Backends) > 0 && (covered || time.Since(arrived) > timing.FencePatience):
 			return offer.Backends[rand.IntN(len(offer.Backends))], true
-		case rules.Ignored, rules.Inside && (offer.Asleep || slices.Contains(offer.Awaited, source)):
+		case rules.Ignored, slices.Contains(offer.Awaited, source):
 			return backend, false
 		}
 		select {

@@ -57,6 +57,14 @@ const (
 	OfferLasts = time.Minute
 )
 
+// A group against its own pods.
+const (
+	// AddressLag is how long after a pod's first call, or after its end, the others' sidecars may learn of its address.
+	AddressLag = 15 * time.Second
+	// CallerStop is how long a member waits for the pods of those that call it to go.
+	CallerStop = 2 * time.Minute
+)
+
 // A drained pod against a leader that has gone.
 const (
 	// DrainLimit bounds how long a pod stays out of its Service after the controller falls silent.

@@ -5,6 +5,7 @@ package wire
 import (
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -149,6 +150,13 @@ func (s Sample) Bounded() Sample {
 	s.Concurrency, s.RPS = math.Min(s.Concurrency, maxLoad), math.Min(s.RPS, maxLoad)
 	s.Quiet = min(max(s.Quiet, 0), maxDuration)
 	s.Connections = min(max(s.Connections, 0), maxLoad)
+	if calls := s.Called(); len(calls) > 0 {
+		calls = slices.Clone(calls[:min(len(calls), MaxCalls)])
+		for i := range calls {
+			calls[i].Addr = calls[i].Addr.WithZone("")
+		}
+		s.Calls = &calls
+	}
 	s.Pod, s.Fault = clip(s.Pod), clip(s.Fault)
 	if s.Work != Working && s.Work != NotWorking {
 		s.Work = ""

@@ -85,7 +85,7 @@ type Rules struct {
 // Offer is where the connections of one port can go now.
 type Offer struct {
 	Backends []netip.AddrPort `json:"backends,omitempty"`
-	// Unready are pods that their Service lists all the same, for members that must meet before any is ready.
+	// Unready are for insiders: pods that are drained, or that their Service lists so that members can meet before any is ready.
 	Unready []netip.AddrPort `json:"unready,omitempty"`
 	// Asleep says that one of the workloads is at zero.
 	Asleep bool `json:"asleep,omitempty"`

@@ -35,6 +35,8 @@ type Sample struct {
 	// Work is the latest answer to Metering.BusyCheck. A sidecar that is too old to ask leaves it empty.
 	Work Work `json:"work,omitempty"`
 
+	// Calls are those of the pod's first minute. They are left out once that is well past. A pointer keeps a Sample comparable.
+	Calls *[]Call `json:"calls,omitempty"`
 	// CountsUDP says that Quiet takes datagrams into account. A sidecar that is too old for that leaves it unset.
 	CountsUDP bool `json:"countsUDP,omitempty"`
 
@@ -74,7 +76,27 @@ type Peer struct {
 	// Path and Agent are known to the http meter alone.
 	Path  string `json:"path,omitempty"`
 	Agent string `json:"agent,omitempty"`
+	// Inside says that it sleeps together with the pod. Its traffic is load, but no activity, and so never leaves the sidecar.
+	Inside bool `json:"-"`
 }
+
+// Call is an address that a pod has connected to.
+type Call struct {
+	Addr netip.Addr `json:"addr"`
+	// AtStart says that it did so before it served anyone.
+	AtStart bool `json:"atStart,omitempty"`
+}
+
+// Called gives the Calls.
+func (s Sample) Called() []Call {
+	if s.Calls == nil {
+		return nil
+	}
+	return *s.Calls
+}
+
+// MaxCalls bounds those of a Sample.
+const MaxCalls = 32
 
 // Directive is all that the controller wants of a workload's sidecars. Each replaces the one before.
 type Directive struct {
@@ -106,6 +128,8 @@ type Metering struct {
 	// placeholders, which may call on behalf of those.
 	Inside []netip.Addr `json:"inside,omitempty"`
 	Relays []netip.Addr `json:"relays,omitempty"`
+	// Grouped says that Inside are a group's pods, which call at any time and on no beat.
+	Grouped bool `json:"grouped,omitempty"`
 	// Balanced says that a cloud's load balancer checks the ports' health, from addresses that it shares with clients.
 	Balanced bool `json:"balanced,omitempty"`
 	// UDPPorts are the target ports on which datagrams count.

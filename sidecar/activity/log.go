@@ -3,6 +3,7 @@ package activity
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,8 @@ type Log struct {
 	last  time.Time
 	peer  wire.Peer
 	peers [rememberedPeers]rhythm
+	// floor is the last activity of a peer that is not remembered.
+	floor time.Time
 }
 
 // rhythm is how often one peer comes.
@@ -33,7 +36,7 @@ type rhythm struct {
 }
 
 // NewLog returns a log whose quiet time starts at start.
-func NewLog(start time.Time) *Log { return &Log{last: start} }
+func NewLog(start time.Time) *Log { return &Log{last: start, floor: start} }
 
 // Note records activity. The last activity never moves back.
 func (l *Log) Note(at time.Time, peer wire.Peer) { l.record(at, peer, true) }
@@ -44,12 +47,16 @@ func (l *Log) Continue(at time.Time, peer wire.Peer) { l.record(at, peer, false)
 func (l *Log) record(at time.Time, peer wire.Peer, fresh bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if at.Before(l.last) {
+	if peer.Inside {
 		return
 	}
 	r := l.rhythmOf(peer)
+	if at.Before(l.last) {
+		r.last = Later(r.last, at)
+		return
+	}
 	switch {
-	case r.last.IsZero():
+	case r.began.IsZero():
 		r.began = at
 	case fresh && at.Sub(r.last) >= burstGap:
 		gap := at.Sub(r.began)
@@ -75,8 +82,28 @@ func (l *Log) rhythmOf(peer wire.Peer) *rhythm {
 			stalest = r
 		}
 	}
+	l.floor = Later(l.floor, stalest.last)
 	*stalest = rhythm{addr: peer.Addr, port: peer.Port}
 	return stalest
+}
+
+// Forget takes back the recent activity of peers that have turned out to be inside. A pod can call before its address is known.
+func (l *Log) Forget(inside []netip.Addr, since time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last = l.floor
+	var latest wire.Peer
+	for i := range l.peers {
+		r := &l.peers[i]
+		if r.last.After(since) && slices.Contains(inside, r.addr) {
+			*r = rhythm{}
+		} else if r.last.After(l.last) {
+			l.last, latest = r.last, wire.Peer{Addr: r.addr, Port: r.port}
+		}
+	}
+	if latest.Addr != l.peer.Addr {
+		l.peer = latest
+	}
 }
 
 // Last returns the last activity. The peer's address is invalid if there was none.
@@ -90,6 +117,8 @@ func (l *Log) Last() (time.Time, wire.Peer) {
 type Reading struct {
 	// Busy says that something is in progress at this moment.
 	Busy bool
+	// Serving is Busy, with the requests of insiders too.
+	Serving bool
 	// Doubt is the last moment at which there may have been activity that the Log lacks.
 	Doubt time.Time
 	// Connections counts the open connections that count.

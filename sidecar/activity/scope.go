@@ -73,10 +73,9 @@ func (s *Scope) IgnoresPeer(addr netip.Addr) bool {
 	return slices.ContainsFunc(s.IgnoreFrom, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }
 
-// IgnoresCaller is IgnoresPeer, and also covers a caller that is inside, whether it calls directly or through a relay.
-func (s *Scope) IgnoresCaller(from netip.AddrPort) bool {
-	return s.IgnoresPeer(from.Addr()) || slices.Contains(s.Inside, from.Addr()) ||
-		from.Port() >= wire.FirstInsidePort && slices.Contains(s.Relays, from.Addr())
+// IsInside reports whether a peer sleeps together with the pod, whether it calls directly or through a relay.
+func (s *Scope) IsInside(from netip.AddrPort) bool {
+	return slices.Contains(s.Inside, from.Addr()) || from.Port() >= wire.FirstInsidePort && slices.Contains(s.Relays, from.Addr())
 }
 
 // Widens reports whether s counts a port or a direction that the earlier scope did not.

@@ -50,8 +50,9 @@ func (s *session) moved() {
 }
 
 func (s *session) within(scope *activity.Scope) bool {
+	s.peer.Inside = scope.IsInside(netip.AddrPortFrom(s.peer.Addr, s.sourcePort))
 	// Before the controller has named any port, a moved one is surely meant.
-	return (scope.Meters(s.peer.Port) || len(scope.Served) == 0 && !scope.IgnoresPort(s.peer.Port)) && !scope.IgnoresCaller(netip.AddrPortFrom(s.peer.Addr, s.sourcePort))
+	return (scope.Meters(s.peer.Port) || len(scope.Served) == 0 && !scope.IgnoresPort(s.peer.Port)) && !scope.IgnoresPeer(s.peer.Addr)
 }
 
 func quote(text string) string { return text[:min(len(text), maxQuoted)] }
@@ -67,13 +68,13 @@ func (s *session) inspect(reading *activity.Reading, now time.Time) {
 	open := !s.clientDone && !s.appDone
 	if open {
 		reading.Connections++
-		if s.follower.protocol == undecided {
+		if s.follower.protocol == undecided && !s.peer.Inside {
 			reading.Doubt = activity.Later(reading.Doubt, s.opened)
 		}
 	}
 	s.flushing = s.flushing && (s.writing || queued(s.client))
 	if s.inFlight > 0 || s.flushing || open && scope.Connections && now.Sub(s.opened) > brief {
-		reading.Busy = true
+		reading.Serving, reading.Busy = true, reading.Busy || !s.peer.Inside
 		s.meter.opts.Activity.Continue(now, s.peer)
 	}
 }

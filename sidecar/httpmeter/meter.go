@@ -149,7 +149,7 @@ func (m *Meter) Shutdown(appListens func(ports []uint16) bool) {
 		for _, s := range sessions {
 			s.closeIfParked()
 		}
-		if m.Read().Busy || m.Requests() != total {
+		if m.Read().Serving || m.Requests() != total {
 			quietSince, total = time.Now(), m.Requests()
 		}
 		last, _ := m.opts.Activity.Last()

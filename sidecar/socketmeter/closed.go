@@ -62,7 +62,7 @@ func (m *Meter) judgeClosed(s *sockdiag.Socket) {
 			m.view.expect(c, peer)
 		}
 	}
-	forgiven := !counts ||
+	forgiven := !counts || peer.Inside && !m.scope.Load ||
 		!c.client && (bare(s) || !peer.Outbound && m.kubelet.claim(peer.Addr, peer.Port, requestSize(s), c.began)) ||
 		m.excused(c, s, peer, false, now)
 	if forgiven {

@@ -131,7 +131,7 @@ func (m *Meter) startCounting(now time.Time) {
 }
 
 // mustListen reports whether there is traffic to judge that no count of accepted connections could show.
-func (m *Meter) mustListen() bool { return m.scope.Outbound || m.habits.forwarded() }
+func (m *Meter) mustListen() bool { return m.scope.Outbound || m.scope.Grouped || m.habits.forwarded() }
 
 // count holds the kernel's counter against the beats, and goes back to listening if they differ. A client that comes
 // just before a probe takes its turn, and is found out by the first look after that probe.

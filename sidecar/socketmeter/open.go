@@ -123,7 +123,7 @@ func (m *Meter) witnessed(within time.Duration) (active bool) {
 	for i := 0; i < len(m.view.witnesses) && !active; i++ {
 		// After an error the dump is tried, and reports its own.
 		_ = m.opts.Table.Lookup(&m.view.witnesses[i], func(s *sockdiag.Socket) {
-			if peer, counts := m.peerOf(s); counts && sinceData(s) < within {
+			if peer, counts := m.peerOf(s); counts && !peer.Inside && sinceData(s) < within {
 				active = true
 				m.opts.Log.Continue(m.opts.Now().Add(-sinceData(s)), peer)
 			}
@@ -139,7 +139,7 @@ func (m *Meter) peerOf(s *sockdiag.Socket) (wire.Peer, bool) {
 	case s.Remote.Port() == 0 || slices.Contains(m.opts.PodIPs, addr):
 		return wire.Peer{}, false
 	case m.scope.Meters(port):
-		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresCaller(s.Remote)
+		return wire.Peer{Addr: addr, Port: port, Inside: m.scope.IsInside(s.Remote)}, !m.scope.IgnoresPeer(addr)
 	case addr.IsLoopback() && m.listeners[port]: // a port-forward can reach any port
 		return wire.Peer{Addr: addr, Port: port}, !m.scope.IgnoresPeer(addr) && !m.scope.IgnoresPort(port)
 	case !m.scope.Outbound || m.inbound(port) || addr.IsLoopback():
@@ -189,7 +189,7 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 	}
 	held := open && m.scope.Connections
 	if bare(s) && (!held || now.Sub(c.began) < brief) {
-		if open {
+		if open && !peer.Inside {
 			v.opened = activity.Later(v.opened, c.began)
 		}
 		return
@@ -216,7 +216,7 @@ func (m *Meter) judgeOpen(s *sockdiag.Socket) {
 			v.inFlight++
 		}
 	}
-	if c.busy = inFlight || held; c.busy {
+	if c.busy = inFlight || held; c.busy && !peer.Inside {
 		v.busy = true
 		m.opts.Log.Continue(now, peer)
 	}

@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"net"
-	"os"
 	"testing"
 	"time"
 
@@ -83,14 +82,11 @@ func TestServicesChangedWhileAsleepAreFollowed(t *testing.T) {
 // connections to its backends, and reads EndpointSlices and not the ClusterIP.
 func TestThroughAnIngressController(t *testing.T) {
 	e := harness.New(t, harness.Core)
-	const entry = "127.0.0.1:18080"
-	e.Start(e.Command("traefik", "--entrypoints.web.address="+entry, "--global.checknewversion=false", "--global.sendanonymoususage=false",
-		"--providers.kubernetesingress.namespaces="+e.Namespace, "--providers.kubernetesingress.endpoint="+e.Config.Host,
-		"--providers.kubernetesingress.token="+e.Config.BearerToken, "--providers.kubernetesingress.certauthfilepath="+os.Getenv("LAB_DIR")+"/api.crt"))
+	entry := e.StartTraefik(18080)
 	routed := func(e *harness.Env) (*harness.Workload, harness.Request) {
 		web := e.Deploy(caseName(e), harness.Args("-abrupt"))
 		e.Create(ingressFor(web.Name))
-		request := harness.Request{URL: "http://" + entry, Host: web.Name + ".test"}
+		request := harness.Request{URL: entry, Host: web.Name + ".test"}
 		e.Eventually("Traefik's route", func() error { _, err := harness.FetchOK(e.Ctx, request); return err })
 		return web, request
 	}

@@ -14,3 +14,7 @@ neg:
 # The lab's CoreDNS has the default TTL, and no cache.
 placeholders:
   dnsTTL: 5s
+# The presets' own patches, on kinds that the tests operate.
+patchedKinds:
+  - {preset: cloudnative-pg, group: test.lull.dev, kind: Hibernator, resource: hibernators}
+  - {preset: zalando-postgres, group: test.lull.dev, kind: Herd, resource: herds}

@@ -1,9 +1,13 @@
 package harness
 
 import (
+	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"sigs.k8s.io/yaml"
 )
 
 // EarlierVersion is the version that InstallCommit gives its release.
@@ -17,8 +21,24 @@ func (e *Env) InstallCommit(commit string) {
 	e.Run("git", "archive", "--output", source, "--end-of-options", commit)
 	release := e.BuildRelease(source, EarlierVersion)
 	e.Run("helm", "uninstall", "lull", "--namespace", LullNamespace, "--wait")
-	e.InstallRelease(release, EarlierVersion, "--values", Path("test", "e2e", "values.yaml"))
+	e.InstallRelease(release, EarlierVersion, "--values", e.valuesKnownTo(commit))
 	e.WaitLull()
+}
+
+// valuesKnownTo writes the part of test/e2e/values.yaml that the commit's chart has. Its schema refuses the rest.
+func (e *Env) valuesKnownTo(commit string) string {
+	e.T.Helper()
+	today, err := os.ReadFile(Path("test", "e2e", "values.yaml"))
+	e.Must(err)
+	var values, known map[string]json.RawMessage
+	e.Must(yaml.Unmarshal(today, &values))
+	e.Must(yaml.Unmarshal([]byte(e.Run("git", "show", "--end-of-options", commit+":charts/lull/values.yaml")), &known))
+	maps.DeleteFunc(values, func(key string, _ json.RawMessage) bool { return known[key] == nil })
+	kept, err := yaml.Marshal(values)
+	e.Must(err)
+	file := filepath.Join(e.T.TempDir(), "values.yaml")
+	e.Must(os.WriteFile(file, kept, 0o600))
+	return file
 }
 
 // BuildRelease runs make dist in a copy of the source, and returns a folder that holds its output alone.

@@ -17,6 +17,7 @@ var labImages = []struct {
 }{
 	{public: "postgres:18", local: "lab.local/postgres:1", archive: "databases/postgres.tar"},
 	{public: "redis:8", local: "lab.local/redis:1", archive: "databases/redis.tar"},
+	{public: "gitea/gitea:1-rootless", local: "lab.local/gitea:1", archive: "apps/gitea.tar"},
 	{public: "coredns/coredns:1.8.4", local: "lab.local/coredns:1", archive: "apps/coredns.tar"},
 	{public: "oliver006/redis_exporter:v1.45.0", local: "lab.local/redis-exporter:1", program: "redis-exporter"},
 	{public: "victoriametrics/victoria-metrics:v1.79.5", local: "lab.local/victoria-metrics:1", program: "victoria-metrics"},

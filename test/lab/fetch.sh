@@ -68,7 +68,7 @@ conda_image() (
   fi
   for file in "${files[@]}" $(ldd "${files[@]}" | grep -oP '\s\K/\S+' | sort -u); do install -D "$file" "$root$(realpath -s "$file")"; done
   for program in "$@"; do ln -s "$prefix/bin/$program" "$root/bin/$program"; done
-  archive_image "lab.local/$name:1" "$root" >"$prefix/$name.tar"
+  archive_image "lab.local/$name:1" "$root" "[\"/bin/$1\"]" >"$prefix/$name.tar"
 )
 
 fetch_runtime() {
@@ -113,7 +113,7 @@ fetch_databases() {
 
 fetch_apps() {
   fetch runtime
-  from_conda apps coredns=1.8.4 gitea git
+  from_conda apps gitea git coredns=1.8.4
   conda_image apps coredns coredns
   conda_image apps gitea gitea git
 }

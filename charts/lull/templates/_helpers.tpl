@@ -68,6 +68,18 @@ system:serviceaccount:{{ .Release.Namespace }}:lull-webhook
 {{- end }}
 {{- end }}
 
+{{/* A JSON list, with the presets filled in. */}}
+{{- define "lull.patchedKinds" -}}
+{{- $presets := .Files.Get "files/presets.yaml" | fromYaml -}}
+{{- $all := list -}}
+{{- range .Values.patchedKinds -}}
+{{- $kind := get $presets (.preset | default "") | default dict | deepCopy -}}
+{{- range $key, $value := omit . "preset" }}{{ $_ := set $kind $key $value }}{{ end -}}
+{{- $all = append $all $kind -}}
+{{- end -}}
+{{ toJson $all }}
+{{- end }}
+
 {{- define "lull.sharedArgs" -}}
 - --log-level={{ .Values.logLevel }}
 - --certs-mode={{ .Values.certs.mode }}
@@ -79,6 +91,9 @@ system:serviceaccount:{{ .Release.Namespace }}:lull-webhook
 {{- end }}
 {{- range include "lull.extraKinds" . | splitList "\n" | compact }}
 - --extra-kind={{ . }}
+{{- end }}
+{{- range include "lull.patchedKinds" . | fromJsonArray }}
+- {{ toJson . | print "--extra-kind=" | quote }}
 {{- end }}
 {{- end }}
 

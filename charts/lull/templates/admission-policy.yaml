@@ -1,8 +1,9 @@
-{{- /* Takes a CEL list of the annotations that may differ between variables.new and variables.old, and when the labels may. */}}
+{{- /* Takes a CEL list of the annotations that may differ between variables.new and variables.old, when the labels may, and a list of the fields of the spec that may. */}}
 {{- define "lull.onlyAnnotationsChange" -}}
-variables.new.?spec == variables.old.?spec &&
+(variables.new.?spec == variables.old.?spec || size({{ index . 2 }}) > 0 && [variables.new, variables.old].all(o,
+  o.spec.all(key, key in {{ index . 2 }} || variables.new.spec[?key] == variables.old.spec[?key]))) &&
 variables.new.?subsets == variables.old.?subsets &&
-(variables.new.metadata.?labels == variables.old.metadata.?labels || {{ last . }}) &&
+(variables.new.metadata.?labels == variables.old.metadata.?labels || {{ index . 1 }}) &&
 variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
 variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
 [variables.new, variables.old].all(o, o.metadata.?annotations.orValue({}).all(key, key in {{ first . }} ||
@@ -15,6 +16,14 @@ variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferenc
 {{- if .Values.openshift.enabled }}
 {{- $onWorkloads = concat $onWorkloads (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/previous-scale") }}
 {{- $onServices = concat $onServices (list "idling.alpha.openshift.io/idled-at" "idling.alpha.openshift.io/unidle-targets") }}
+{{- end }}
+{{- $fields := dict "batch/cronjobs" (list "suspend") }}
+{{- $patchedAnnotations := dict "batch/cronjobs" (list "lull.dev/idled-at") }}
+{{- range include "lull.patchedKinds" . | fromJsonArray }}
+{{- $name := print .group "/" .resource }}
+{{- $_ := set $fields $name (keys (.sleep.spec | default dict) (.wake.spec | default dict) | uniq | sortAlpha) }}
+{{- $own := keys (dig "metadata" "annotations" dict .sleep) (dig "metadata" "annotations" dict .wake) | uniq | sortAlpha }}
+{{- $_ := set $patchedAnnotations $name (concat $onWorkloads $own) }}
 {{- end }}
 # RBAC can only grant "patch". This narrows the controller's writes to the fields that it needs.
 apiVersion: admissionregistration.k8s.io/v1
@@ -36,6 +45,10 @@ spec:
         apiGroups: [apps]
         apiVersions: ["*"]
         resources: [deployments, deployments/scale, statefulsets, statefulsets/scale, replicasets, replicasets/scale]
+      - {operations: [UPDATE], apiGroups: [batch], apiVersions: ["*"], resources: [cronjobs]}
+      {{- range include "lull.patchedKinds" . | fromJsonArray }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: ["*"], resources: [{{ .resource }}]}
+      {{- end }}
       {{- if .Values.openshift.enabled }}
       - {operations: [UPDATE], apiGroups: [apps.openshift.io], apiVersions: ["*"], resources: [deploymentconfigs, deploymentconfigs/scale]}
       {{- end }}
@@ -54,6 +67,8 @@ spec:
       expression: "[variables.new, variables.old].filter(o, o != null)"
     - name: resource
       expression: request.resource.resource
+    - name: kind
+      expression: request.resource.group + '/' + request.resource.resource
     - name: subresource
       expression: request.?subResource.orValue('')
     - name: statsService
@@ -87,7 +102,15 @@ spec:
       expression: |-
         variables.resource == 'pods' ? {{ toJson $onPods }} :
         variables.resource in ['services', 'endpoints'] ? {{ toJson $onServices }} :
-        {{ toJson $onWorkloads }}
+        {{ toJson $patchedAnnotations }}[?variables.kind].orValue({{ toJson $onWorkloads }})
+    - name: ownFields
+      expression: |-
+        {{- range $name, $keys := $fields }}
+        {{- if $keys }}
+        variables.kind == '{{ $name }}' ? {{ toJson $keys }} :
+        {{- end }}
+        {{- end }}
+        [''].filter(x, false)
     - name: conditions
       expression: variables.both.map(o, o.?status.?conditions.orValue([]).filter(c, c.type != 'lull.dev/neg-ready'))
   validations:
@@ -129,14 +152,16 @@ spec:
         variables.new.spec.serviceAccountName == 'default' && variables.new.spec.?volumes.orValue([]).all(v,
           has(v.projected) && v.projected.sources.all(s,
             has(s.downwardAPI) || s.?serviceAccountToken.?audience.orValue('') == 'lull.dev/controller'))
+    - message: Lull may not suspend a CronJob in a namespace that is not labelled lull.dev/enabled=true
+      expression: variables.resource != 'cronjobs' || !variables.new.spec.?suspend.orValue(false) || variables.enabled
     - message: Lull may not scale down in a namespace that is not labelled lull.dev/enabled=true
       expression: >-
         variables.subresource != 'scale' ||
         variables.new.?spec.?replicas.orValue(0) >= variables.old.?spec.?replicas.orValue(0) || variables.enabled
-    - message: Lull may change only replicas, through the scale subresource, and its own annotations
+    - message: Lull may change only its own annotations, replicas through the scale subresource, and the fields that the chart's patches name
       expression: >-
         !variables.edit ||
-        {{- include "lull.onlyAnnotationsChange" (list "variables.ownAnnotations" "variables.placeholder && variables.new.metadata.labels.all(key, key == 'lull.dev/role')") | nindent 8 }}
+        {{- include "lull.onlyAnnotationsChange" (list "variables.ownAnnotations" "variables.placeholder && variables.new.metadata.labels.all(key, key == 'lull.dev/role')" "variables.ownFields") | nindent 8 }}
     - message: Lull may change only the condition lull.dev/neg-ready in a pod's status
       expression: >-
         variables.subresource != 'status' ||
@@ -182,7 +207,7 @@ spec:
     - message: Lull's webhook may change only the annotations that record a pod's sessions
       expression: >-
         !variables.pod || request.operation != 'UPDATE' ||
-        {{- include "lull.onlyAnnotationsChange" (list (toJson (list "lull.dev/exec-at" "lull.dev/session-at" "lull.dev/port-forward-at")) "false") | nindent 8 }}
+        {{- include "lull.onlyAnnotationsChange" (list (toJson (list "lull.dev/exec-at" "lull.dev/session-at" "lull.dev/port-forward-at")) "false" "[''].filter(x, false)") | nindent 8 }}
     - message: Lull's webhook may create only stand-ins for the activator's EndpointSlices, in an enabled namespace
       expression: >-
         variables.pod ||

@@ -13,3 +13,4 @@ data:
   extraKinds: {{ include "lull.extraKinds" . | trim | quote }}
   enforceNetworkPolicy: {{ dig "networkPolicy" "enforce" true .Values.AsMap | quote }}
   placeholders: {{ include "lull.placeholders" . | default "false" | quote }}
+  patchedKinds: {{ include "lull.patchedKinds" . | quote }}

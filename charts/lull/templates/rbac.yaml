@@ -77,6 +77,9 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [lull.dev], resources: [sleepers], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}
+  - {apiGroups: [lull.dev], resources: [sleepgroups], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [lull], verbs: [delete]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list, watch]}
@@ -85,6 +88,9 @@ rules:
   {{- range .Values.extraKinds }}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch]}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}/scale], verbs: [get, patch]}
+  {{- end }}
+  {{- range include "lull.patchedKinds" . | fromJsonArray }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get, list, watch, patch]}
   {{- end }}
   {{- if .Values.externalWorkloads.enabled }}
   - {apiGroups: [lull.dev], resources: [externalworkloads], verbs: [get, list, watch]}
@@ -121,7 +127,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [lull]
     verbs: [get, watch{{ if eq .Values.certs.mode "self" }}, patch{{ end }}]
-  {{- range .Values.extraKinds }}
+  {{- range include "lull.patchedKinds" . | fromJsonArray | concat .Values.extraKinds }}
   - {apiGroups: [{{ quote .group }}], resources: [{{ .resource }}], verbs: [get]}
   {{- end }}
 ---
@@ -131,7 +137,7 @@ metadata:
   {{- include "lull.clusterMetadata" (list . "lull-view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {apiGroups: [lull.dev], resources: [sleepers, externalworkloads], verbs: [get, list, watch]}
+  - {apiGroups: [lull.dev], resources: [sleepers, sleepgroups, externalworkloads], verbs: [get, list, watch]}
 ---
 # Not for editors: an ExternalWorkload sends a Service's traffic out of the cluster.
 apiVersion: rbac.authorization.k8s.io/v1

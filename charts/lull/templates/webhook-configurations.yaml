@@ -77,7 +77,8 @@ webhooks:
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces], scope: Cluster}
       - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], scope: Namespaced}
-      {{- range .Values.extraKinds }}
+      - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], scope: Namespaced}
+      {{- range include "lull.patchedKinds" . | fromJsonArray | concat .Values.extraKinds }}
       - {operations: [CREATE, UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}], scope: Namespaced}
       {{- end }}
   - name: zero.lull.dev

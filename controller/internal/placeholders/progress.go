@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -30,9 +31,7 @@ func (k *Keeper) Progress(ctx context.Context, s *cluster.Subject, m *Memory) (p
 	if m.refused != "" {
 		await(&progress.Blocked, "its placeholder pod, which was refused: %.600s", m.refused)
 	}
-	if progress.LoadBalanced = s.Balanced; s.Balanced {
-		progress.Stale = timing.LoadBalancerLag
-	}
+	progress.LoadBalanced = s.Balanced
 	var standing []*corev1.Pod
 	now := k.situation(ctx, s, Standing)
 	for _, at := range now.slots() {
@@ -56,9 +55,6 @@ func (k *Keeper) Progress(ctx context.Context, s *cluster.Subject, m *Memory) (p
 		if err != nil {
 			await(&progress.Publishing, "the EndpointSlices of Service %s", service.Name)
 		}
-		if serviceport.Headless(service) {
-			progress.Stale = max(progress.Stale, k.DNSTTL)
-		}
 		for _, pod := range standing {
 			if selection.Selects(service, pod.Labels) && !serves(all, pod) {
 				await(&progress.Publishing, "placeholder %s to enter Service %s", pod.Name, service.Name)
@@ -71,6 +67,17 @@ func (k *Keeper) Progress(ctx context.Context, s *cluster.Subject, m *Memory) (p
 		}
 	}
 	return progress
+}
+
+// Stale says how long clients may use a pod's address after it has left the Services that placeholders cover.
+func (k *Keeper) Stale(s *cluster.Subject) (stale time.Duration) {
+	if s.Balanced {
+		stale = timing.LoadBalancerLag
+	}
+	if slices.ContainsFunc(s.Covered(), serviceport.Headless) {
+		stale = max(stale, k.DNSTTL)
+	}
+	return stale
 }
 
 // serves does not go by the condition ready, which publishNotReadyAddresses keeps true.

@@ -119,6 +119,11 @@ func (o Object) write(ctx context.Context, p patch, subresource ...string) (*met
 	if err != nil {
 		return nil, err
 	}
+	return o.Merge(ctx, body, subresource...)
+}
+
+// Merge applies a JSON merge patch.
+func (o Object) Merge(ctx context.Context, body []byte, subresource ...string) (*metav1.PartialObjectMetadata, error) {
 	request := o.at(o.REST.Patch(types.MergePatchType)).Suffix(subresource...).Param("fieldManager", api.FieldManager)
 	return call[metav1.PartialObjectMetadata](ctx, request.Body(body))
 }

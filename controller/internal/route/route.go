@@ -138,8 +138,6 @@ type Progress struct {
 	// Blocked rules out the first step, Trying is for the activator to be reached while the pods are still in, and Refusing ends a drain.
 	Blocked, Trying, Refusing Wait
 	LoadBalanced              bool
-	// Stale is how long clients may use a pod's address after it has left, where that exceeds a proxy's grace.
-	Stale time.Duration
 }
 
 // And gives the first wait of each kind from two sets of routes.
@@ -147,7 +145,7 @@ func (p Progress) And(other Progress) Progress {
 	return Progress{
 		Publishing: cmp.Or(p.Publishing, other.Publishing), Withdrawing: cmp.Or(p.Withdrawing, other.Withdrawing),
 		Confirming: cmp.Or(p.Confirming, other.Confirming), Blocked: cmp.Or(p.Blocked, other.Blocked), Trying: cmp.Or(p.Trying, other.Trying),
-		Refusing: cmp.Or(p.Refusing, other.Refusing), LoadBalanced: p.LoadBalanced || other.LoadBalanced, Stale: max(p.Stale, other.Stale),
+		Refusing: cmp.Or(p.Refusing, other.Refusing), LoadBalanced: p.LoadBalanced || other.LoadBalanced,
 	}
 }
 

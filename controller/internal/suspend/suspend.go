@@ -22,7 +22,24 @@ type Suspender interface {
 }
 
 // Of gives the workload's Suspender.
-func Of(view *cluster.View, w *cluster.Workload) Suspender { return scale{view, w} }
+func Of(view *cluster.View, w *cluster.Workload) Suspender {
+	if w.Patched() {
+		return patch{view, w}
+	}
+	return scale{view, w}
+}
+
+// patch suspends by the chart's pair of patches.
+type patch struct {
+	view *cluster.View
+	w    *cluster.Workload
+}
+
+func (p patch) Stop(ctx context.Context) error { return p.view.Patch(ctx, p.w, 0) }
+
+func (p patch) Start(ctx context.Context, size int32) error { return p.view.Patch(ctx, p.w, size) }
+
+func (patch) Release(context.Context) error { return nil }
 
 // scale suspends through the scale subresource.
 type scale struct {

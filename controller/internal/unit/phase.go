@@ -22,6 +22,8 @@ type Drowsy struct {
 	// QuietFrom is the time after which any activity calls the sleep off, and From is the phase that it then returns to.
 	QuietFrom time.Time
 	From      Phase
+	// Poised says that the routes have moved, so that only the last samples are left, and in a group its turn.
+	Poised bool
 	// Barrier is what a pod's last sample must repeat.
 	Barrier uint64
 }
@@ -77,6 +79,9 @@ func (s Step) String() string {
 func (d *Drowsy) Enter(step Step, now time.Time) {
 	d.Step = step
 	d.StepSince = now
+	if step != AwaitingSamples {
+		d.Poised, d.Barrier = false, 0
+	}
 }
 
 // AwaitsNodes reports whether the step is a wait for the nodes to follow a change, which was seen at StepSince.

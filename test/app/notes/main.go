@@ -3,6 +3,8 @@
 //
 //	PUT /notes/KEY   stores the body
 //	GET /notes/KEY   returns it, with the count of reads in the header Reads
+//
+// For examples/preview it is also `notes site`, `notes worker` and `notes tick`.
 package main
 
 import (
@@ -13,6 +15,7 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -31,6 +34,16 @@ func main() {
 		log.Fatal(err)
 	}
 	s := store{pool, redis.NewClient(options)}
+	switch strings.Join(os.Args[1:], " ") {
+	case "site":
+		go s.keepPinging()
+		http.Handle("GET /{$}", handler(s.home))
+	case "worker":
+		go s.work()
+	case "tick":
+		s.tick()
+		return
+	}
 	http.Handle("PUT /notes/{key}", handler(s.put))
 	http.Handle("GET /notes/{key}", handler(s.get))
 	http.Handle("GET /metrics", promhttp.Handler())

@@ -24,7 +24,7 @@ spec:
       containers:
         - name: coredns
           image: coredns/coredns:1.8.4
-          command: [coredns, -conf, /etc/coredns/Corefile]
+          args: [-conf, /etc/coredns/Corefile]
           ports: [{name: dns, containerPort: 53, protocol: UDP}]
           volumeMounts: [{name: config, mountPath: /etc/coredns}]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

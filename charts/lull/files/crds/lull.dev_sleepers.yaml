@@ -115,6 +115,28 @@ spec:
                 - undone
                 - until
                 type: object
+              calls:
+                description: Calls are the workloads that it has called in its recent
+                  wakes, which wake with it.
+                items:
+                  description: Call is a learned dependency.
+                  properties:
+                    atStart:
+                      description: AtStart says that the caller needs it to start.
+                        In a group, it is woken first.
+                      type: boolean
+                    sleeps:
+                      description: Sleeps counts the caller's since the call was last
+                        seen.
+                      format: int32
+                      type: integer
+                    workload:
+                      description: Workload is in the same namespace, as Kind/name.
+                      type: string
+                  required:
+                  - workload
+                  type: object
+                type: array
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -174,6 +196,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              group:
+                description: Group is the SleepGroup that it is a member of.
+                type: string
               lastActivity:
                 description: LastActivity is the last traffic that counted. Under
                   steady traffic it lags by up to a minute.

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
+)
+
+// cutKind takes KIND/NAME apart, if the kind is one of those given, in any case and number.
+func cutKind(arg string, kinds ...string) (name string, is bool) {
+	kind, name, qualified := strings.Cut(arg, "/")
+	return name, qualified && slices.ContainsFunc(kinds, func(k string) bool { return strings.EqualFold(kind, k) || strings.EqualFold(kind, k+"s") })
+}
+
+func namespaceArg(arg string) (string, bool) { return cutKind(arg, "namespace", "ns") }
+
+// groupArg takes group/NAME, or a name that a group has and no workload.
+func groupArg(all []v1alpha1.Sleeper, arg string) (string, bool) {
+	if name, is := cutKind(arg, "group", "sleepgroup"); is {
+		return strings.ToLower(name), true
+	}
+	named := slices.ContainsFunc(all, func(s v1alpha1.Sleeper) bool { return names(arg, s.Ref()) })
+	return arg, !named && len(membersOf(all, arg)) > 0
+}
+
+// membersOf takes the Sleepers of one namespace.
+func membersOf(all []v1alpha1.Sleeper, group string) []v1alpha1.Sleeper {
+	return slices.DeleteFunc(slices.Clone(all), func(s v1alpha1.Sleeper) bool { return s.Status.Group != group || group == "" })
+}
+
+// groups lists those of a namespace, or of all where it is empty. An older Lull has none.
+func (p *plugin) groups(ctx context.Context, namespace string) ([]v1alpha1.SleepGroup, error) {
+	var list v1alpha1.SleepGroupList
+	if err := p.client.List(ctx, &list, client.InNamespace(namespace)); err != nil && !meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("list the SleepGroups of %s: %w", describeScope(namespace), err)
+	}
+	return list.Items, nil
+}
+
+// groupExplanation is the report of `why` for a group.
+type groupExplanation struct {
+	Group string `json:"group"`
+	v1alpha1.SleepGroupStatus
+	// Obstacles explains each member that is not quiet.
+	Obstacles []explanation `json:"obstacles,omitempty"`
+}
+
+func (p *plugin) explainGroup(ctx context.Context, all []v1alpha1.Sleeper, name string) (groupExplanation, error) {
+	groups, err := p.groups(ctx, p.namespace)
+	if err != nil {
+		return groupExplanation{}, err
+	}
+	i := slices.IndexFunc(groups, func(g v1alpha1.SleepGroup) bool { return g.Name == name })
+	if i < 0 {
+		return groupExplanation{}, p.noGroup(name)
+	}
+	e := groupExplanation{Group: name, SleepGroupStatus: groups[i].Status}
+	for _, member := range membersOf(all, name) {
+		if member.Status.State == v1alpha1.Awake && member.Status.Reason != api.ReasonGrouped {
+			e.Obstacles = append(e.Obstacles, p.explainSleeper(ctx, &member))
+		}
+	}
+	return e, nil
+}
+
+func (p *plugin) noGroup(name string) error {
+	return fmt.Errorf("namespace %s has no group %q; see 'kubectl get sleepgroups -n %[1]s'", p.namespace, name)
+}
+
+func (p *plugin) printGroup(e groupExplanation) {
+	p.printf("%s.", p.headline("group/"+e.Group, e.State, e.Reason, e.Since))
+	if prose, _ := policyAdvice(e.Message); e.KeptAwakeBy == "" {
+		p.printf("%s", prose)
+	} else {
+		p.printf("It is kept awake by %s: %s", strings.ToLower(e.KeptAwakeBy), prose)
+	}
+	p.printf("\nMembers:")
+	for _, member := range e.Members {
+		p.printf("  %-9s %s", member.State, strings.ToLower(member.Workload))
+	}
+	for _, member := range e.Obstacles {
+		p.printf("")
+		p.printExplanation(member)
+	}
+}

@@ -1,0 +1,83 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/controller/cluster"
+	"lull.dev/lull/internal/timing"
+)
+
+// undoneRest is how long a CronJob that somebody has resumed is left to run, so that Lull fights no GitOps tool.
+const undoneRest = 2 * time.Minute
+
+func marked(cron *batchv1.CronJob) bool    { return cron.Annotations[api.IdledAt] != "" }
+func suspended(cron *batchv1.CronJob) bool { return ptr.Deref(cron.Spec.Suspend, false) }
+
+// resumedLately reports whether somebody else has undone a recent suspension.
+func resumedLately(cron *batchv1.CronJob, now time.Time) bool {
+	at, _ := time.Parse(time.RFC3339, cron.Annotations[api.IdledAt])
+	return !suspended(cron) && now.Sub(at) < undoneRest
+}
+
+// setSuspended writes the field and Lull's mark at once, so that a CronJob that somebody else has suspended is never resumed.
+func setSuspended(ctx context.Context, kube client.Writer, cron *batchv1.CronJob, suspend bool) error {
+	changed := cron.DeepCopy()
+	changed.Spec.Suspend = &suspend
+	if delete(changed.Annotations, api.IdledAt); suspend {
+		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.IdledAt, time.Now().UTC().Format(time.RFC3339))
+	}
+	if err := kube.Patch(ctx, changed, client.MergeFromWithOptions(cron, client.MergeFromWithOptimisticLock{})); err != nil {
+		return fmt.Errorf("set suspend to %t on CronJob %s/%s: %w", suspend, cron.Namespace, cron.Name, err)
+	}
+	return nil
+}
+
+// ResumeAll restores every CronJob that Lull has suspended, for an uninstall.
+func ResumeAll(ctx context.Context, kube client.Client) error {
+	var list batchv1.CronJobList
+	err := kube.List(ctx, &list)
+	for i := range list.Items {
+		if marked(&list.Items[i]) {
+			err = errors.Join(err, client.IgnoreNotFound(setSuspended(ctx, kube, &list.Items[i], false)))
+		}
+	}
+	return err
+}
+
+func running(job *batchv1.Job) bool {
+	return job.DeletionTimestamp == nil && !ptr.Deref(job.Spec.Suspend, false) && !slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed) && c.Status == corev1.ConditionTrue
+	})
+}
+
+// recentAddrs are those of a Job's pods. A pod may have ended before its address is known, so that stays for a while.
+func recentAddrs(ctx context.Context, view *cluster.View, job *batchv1.Job, now time.Time) (addrs []netip.Addr, err error) {
+	pods, err := view.PodsOfJob(ctx, job)
+	for _, pod := range pods {
+		recent := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+			return s.State.Terminated != nil && now.Sub(s.State.Terminated.FinishedAt.Time) < timing.AddressLag
+		})
+		if !cluster.Finished(pod) {
+			addrs = append(addrs, cluster.Addrs(pod)...)
+			continue
+		}
+		for _, ip := range pod.Status.PodIPs {
+			if addr, err := netip.ParseAddr(ip.IP); err == nil && recent && !pod.Spec.HostNetwork && view.PodByIP(ctx, addr) == nil {
+				addrs = append(addrs, addr)
+			}
+		}
+	}
+	return addrs, err
+}

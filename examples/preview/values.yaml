@@ -1,0 +1,10 @@
+images:
+  postgres: postgres:18
+  redis: redis:8
+  gitea: gitea/gitea:1-rootless
+  coredns: coredns/coredns:1.8.4
+  monitoring: victoriametrics/victoria-metrics:v1.79.5
+  # Built from test/app/notes.
+  app: registry.example/app:1
+# Of the Ingress.
+host: preview.test
