@@ -157,21 +157,22 @@ func (r *replica) Samples(api.Ref) (samples map[string]stats.Observed) {
 	return samples
 }
 
-func (r *replica) Direct(_ api.Ref, directive wire.Directive) {
+func (r *replica) Direct(ref api.Ref, directive wire.Directive) {
 	r.with(func() {
 		if r.election.Standing().Leading() {
-			r.ordered = directive.Orders
-			r.direct(directive.Orders)
+			if r.direct(ref.Name, directive.Orders); ref.Name == web.Name {
+				r.ordered = directive.Orders
+			}
 		}
 	})
 }
 
 // hear needs world.mu.
-func (r *replica) hear(sample stats.Observed) {
+func (r *replica) hear(workload string, sample stats.Observed) {
 	if last := r.samples[sample.Pod]; sample.Seq > last.Seq {
 		r.samples[sample.Pod] = sample
 		if last.Seq == 0 || sample.Draining || last.Draining {
-			r.changed(clustertest.Ref(web.Name))
+			r.changed(clustertest.Ref(workload))
 		}
 	}
 }

@@ -92,8 +92,10 @@ type history struct {
 	leader              *replica
 	resign              context.CancelFunc
 	electAt, outageTill time.Time
-	drained             bool
-	waiting             []*request
+	drained, disturbed  bool
+	// wholeAt is when the workloads were last all asleep, or all awake.
+	wholeAt time.Time
+	waiting []*request
 	// keepAlive is how long a client keeps a connection that an activator has joined to a pod.
 	keepAlive time.Duration
 }
@@ -168,6 +170,7 @@ func (h *history) play() {
 	for end := time.Now().Add(90 * time.Second); time.Now().Before(end); h.step() {
 		h.with(func() { h.disturb(outages) })
 	}
+	h.with(func() { h.disturbed = false })
 	h.until(time.Hour, "the proxies to thaw", func() bool {
 		return !slices.ContainsFunc(h.proxies[:], func(p proxy) bool { return p.syncAt.Sub(p.synced) > grace })
 	})
@@ -190,9 +193,9 @@ func (h *history) step() {
 		for len(h.patches) > 0 {
 			h.judge(<-h.patches)
 		}
-		h.advance(func(sample stats.Observed) {
+		h.advance(func(workload string, sample stats.Observed) {
 			if h.leader != nil {
-				h.leader.hear(sample)
+				h.leader.hear(workload, sample)
 			}
 		})
 		for _, pod := range h.controllers {
@@ -201,6 +204,7 @@ func (h *history) step() {
 			}
 		}
 		h.elect()
+		h.judgeGroup()
 	})
 }
 
@@ -234,7 +238,7 @@ func (h *history) judge(p patch) {
 	switch was, is := *p.before.Spec.Replicas, *p.after.Spec.Replicas; {
 	case was > 0 && is == 0:
 		h.sleeps++
-		for _, pod := range h.pods {
+		for _, pod := range h.podsOf(p.after.Name) {
 			if quiet := time.Since(pod.busyTill); quiet < idleAfter {
 				h.failf("it was put to sleep %s after the last request of pod %s", quiet, pod.Name)
 			}
@@ -246,6 +250,7 @@ func (h *history) judge(p patch) {
 
 // disturb aims at the moments that matter: requests and crashes are likelier while the workload falls asleep.
 func (h *history) disturb(outages bool) {
+	h.disturbed = true
 	requests, crashes, freezes := 20*time.Second, 90*time.Second, 90*time.Second
 	deployment := h.deployment()
 	switch {

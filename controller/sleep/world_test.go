@@ -38,7 +38,7 @@ type entrance struct {
 	number                   int32
 }
 
-// world is Kubernetes around one workload: its controllers, kubelets, sidecars and three nodes' proxies. Its app is the worst
+// world is Kubernetes around one workload, and any workers of its group: its controllers, kubelets, sidecars and three nodes' proxies. Its app is the worst
 // kind, which dies the moment that its pod is deleted.
 type world struct {
 	api *clustertest.API
@@ -123,7 +123,14 @@ func (w *world) init(seed uint64) {
 	}
 }
 
-func (w *world) deployment() *appsv1.Deployment { return clustertest.All[*appsv1.Deployment](w.api)[0] }
+func (w *world) deployment() *appsv1.Deployment {
+	all := clustertest.All[*appsv1.Deployment](w.api)
+	return all[slices.IndexFunc(all, func(d *appsv1.Deployment) bool { return d.Name == web.Name })]
+}
+
+func (w *world) podsOf(workload string) []*process {
+	return slices.DeleteFunc(slices.Clone(w.pods), func(p *process) bool { return p.Labels["app"] != workload })
+}
 
 func (w *world) with(do func()) {
 	w.mu.Lock()
@@ -142,7 +149,7 @@ func (w *world) failf(format string, args ...any) {
 }
 
 // advance moves on by one tick. report gets the samples that reach the controller.
-func (w *world) advance(report func(stats.Observed)) {
+func (w *world) advance(report func(string, stats.Observed)) {
 	now := time.Now()
 	waiting := w.later
 	w.later = nil
@@ -156,7 +163,9 @@ func (w *world) advance(report func(stats.Observed)) {
 	}
 	if !now.Before(w.replicasAt) {
 		w.replicasAt = now.Add(w.upTo(700 * time.Millisecond))
-		w.followReplicas(now)
+		for _, deployment := range clustertest.All[*appsv1.Deployment](w.api) {
+			w.followReplicas(deployment, now)
+		}
 	}
 	if !now.Before(w.slicesAt) {
 		w.slicesAt = now.Add(w.upTo(500 * time.Millisecond))
@@ -173,21 +182,20 @@ func (w *world) advance(report func(stats.Observed)) {
 	}
 }
 
-func (w *world) followReplicas(now time.Time) {
-	deployment := w.deployment()
-	for len(w.pods) > int(*deployment.Spec.Replicas) {
-		p := w.pods[0]
+func (w *world) followReplicas(deployment *appsv1.Deployment, now time.Time) {
+	for len(w.podsOf(deployment.Name)) > int(*deployment.Spec.Replicas) {
+		p := w.podsOf(deployment.Name)[0]
 		if p.busyTill.After(now) {
 			w.failf("pod %s was deleted in the middle of a request", p.Name)
 		}
-		w.pods = w.pods[1:]
+		w.pods = slices.DeleteFunc(w.pods, func(other *process) bool { return other == p })
 		w.api.Remove(p.Pod)
 	}
-	for len(w.pods) < int(*deployment.Spec.Replicas) {
+	for len(w.podsOf(deployment.Name)) < int(*deployment.Spec.Replicas) {
 		w.started++
 		pod := newPod(fmt.Sprint("pod-", w.started), false, now)
 		pod.Namespace, pod.Labels = web.Namespace, deployment.Spec.Template.Labels
-		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Name: "web-1", Controller: new(true)}}
+		pod.OwnerReferences = []metav1.OwnerReference{{Kind: "ReplicaSet", Name: deployment.Name + "-1", Controller: new(true)}}
 		pod.Spec.Containers[0] = deployment.Spec.Template.Spec.Containers[0]
 		pod.Status.PodIPs = []corev1.PodIP{{IP: fmt.Sprint("10.244.1.", w.started)}}
 		w.api.Put(pod)
@@ -208,7 +216,7 @@ func (w *world) writeSlices() {
 			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: new(port.Name), Port: new(podPorts[port.Name])})
 		}
 		for _, pod := range clustertest.All[*corev1.Pod](w.api) {
-			if pod.Namespace == web.Namespace {
+			if pod.Labels["app"] == web.Name {
 				slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 					Addresses: []string{pod.Status.PodIPs[0].IP}, Conditions: discoveryv1.EndpointConditions{Ready: new(cluster.Ready(pod))},
 					TargetRef: &corev1.ObjectReference{Name: pod.Name, UID: pod.UID},
@@ -240,7 +248,7 @@ func (w *world) probe(p *process, now time.Time) {
 }
 
 // sample is the sidecar.
-func (w *world) sample(p *process, now time.Time, report func(stats.Observed)) {
+func (w *world) sample(p *process, now time.Time, report func(string, stats.Observed)) {
 	if now.Before(p.sampleAt) || now.Before(w.cutTill) {
 		return
 	}
@@ -249,17 +257,17 @@ func (w *world) sample(p *process, now time.Time, report func(stats.Observed)) {
 	sample := stats.Observed{At: now, Sample: wire.Sample{
 		Pod: p.Name, Seq: p.seq, Quiet: max(0, now.Sub(p.busyTill)), Barrier: p.barrier, Draining: now.Before(p.drainTill),
 	}}
-	w.after(1500*time.Millisecond, func() { report(sample) })
+	w.after(1500*time.Millisecond, func() { report(p.Labels["app"], sample) })
 }
 
 // direct sends orders down each pod's stream, which keeps their order.
-func (w *world) direct(orders wire.Orders) {
+func (w *world) direct(workload string, orders wire.Orders) {
 	if time.Now().Before(w.cutTill) {
 		return
 	}
 	w.orders++
 	sent := w.orders
-	for _, p := range w.pods {
+	for _, p := range w.podsOf(workload) {
 		w.after(400*time.Millisecond, func() {
 			if sent < p.orders {
 				return

@@ -28,6 +28,7 @@ type fleet struct {
 	e           *harness.Env
 	controllers []corev1.Pod
 	size        int
+	groupSize   int
 }
 
 func newFleet(e *harness.Env) *fleet {
@@ -48,6 +49,9 @@ func (f *fleet) growTo(size int) {
 func (f *fleet) add(n int) error {
 	e := f.e
 	spec := harness.NewSpec(fmt.Sprint("app-", n), harness.Replicas(3), harness.Probes(0), harness.Setting("idle-after", "1d"))
+	if f.groupSize > 0 {
+		harness.Setting("group", fmt.Sprint("group-", n/f.groupSize))(spec)
+	}
 	spec.Namespace, spec.Service.Namespace, spec.Pod.Spec.NodeName = e.Namespace, e.Namespace, "simulated"
 	spec.App().Ports = spec.App().Ports[:1]
 	deployment := spec.Deployment()

@@ -101,6 +101,7 @@ func remove(e *harness.Env, workloads ...*harness.Workload) {
 
 func TestChain(t *testing.T) {
 	e, _ := exclusive(t)
+	var learned []time.Duration
 	chain := func(prefix string, linked bool) time.Duration {
 		var members []*harness.Workload
 		path := "/"
@@ -117,7 +118,17 @@ func TestChain(t *testing.T) {
 		}
 		defer remove(e, members...)
 		rest()
-		return members[2].Get(path).Took
+		took := members[2].Get(path).Took
+		if !linked {
+			time.Sleep(5 * time.Second) // for the sidecars to report their calls
+			e.Run(harness.Path("dist", "kubectl-lull"), "sleep", "--all", "-n", e.Namespace)
+			for _, w := range members {
+				w.WaitAsleep()
+			}
+			rest()
+			learned = append(learned, members[2].Get(path).Took)
+		}
+		return took
 	}
 	var together, inTurn []time.Duration
 	for run := range max(1, *runs/6) {
@@ -125,4 +136,5 @@ func TestChain(t *testing.T) {
 	}
 	report(t, "A call through three sleeping 2.5 s apps, with `depends-on`", seconds(median(together)), "without: "+seconds(median(inTurn)),
 		"about one wake", median(together) < median(inTurn)/2)
+	report(t, "The same with no setting, at its second wake", seconds(median(learned)), "", "about one wake", median(learned) < median(inTurn)/2)
 }

@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -22,6 +23,8 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
+var groupSize = flag.Int("group-size", 0, "workloads in each group of TestScale, or 0 for no groups")
+
 // No pod of this test runs, and the controllers that would make, delete or route to them are stopped. It leaves
 // the lab in no state for another measurement, so its file is the last by name.
 func TestScale(t *testing.T) {
@@ -30,7 +33,12 @@ func TestScale(t *testing.T) {
 	e.StopDaemon("kube-controller-manager")
 	e.StopDaemon("kube-proxy")
 	fleet := newFleet(e)
+	fleet.groupSize = *groupSize
 
+	inGroups := ""
+	if *groupSize > 0 {
+		inGroups = fmt.Sprint(", in groups of ", *groupSize)
+	}
 	var costs []cost
 	for _, size := range []int{100, 1000} {
 		fleet.growTo(size)
@@ -44,7 +52,7 @@ func TestScale(t *testing.T) {
 		used := costOf(e, controllerPIDs(e)...)
 		writes, leases = apiWrites(e)-writes, e.Metric("lull_stats_lease_writes_total")-leases
 		costs = append(costs, used)
-		report(t, fmt.Sprintf("Controller with %d workloads and %d sidecars", size, 3*size),
+		report(t, fmt.Sprintf("Controller with %d workloads and %d sidecars", size, 3*size)+inGroups,
 			fmt.Sprintf("%s; %.0f writes, and %.0f of Leases, in %s", used, writes, leases, *window), "", "150 MiB, 100 millicores, no writes",
 			used.mebibytes < 150 && used.millicores < 100 && writes == 0)
 	}
@@ -57,7 +65,7 @@ func TestScale(t *testing.T) {
 func apiWrites(e *harness.Env) (writes float64) {
 	page, err := e.Clientset.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(e.Ctx)
 	e.Must(err)
-	for _, resource := range []string{"deployments", "sleepers", "endpointslices", "services", "pods", "events", "configmaps", "secrets"} {
+	for _, resource := range []string{"deployments", "sleepers", "sleepgroups", "endpointslices", "services", "pods", "events", "configmaps", "secrets"} {
 		for _, verb := range []string{"POST", "PUT", "PATCH", "DELETE"} {
 			writes += e.SumSeries(page, "apiserver_request_total", "resource", resource, "verb", verb)
 		}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Shows a workload fall asleep and a request wake it, then removes what it made.
+# Shows a small environment fall asleep and a request wake it, then removes what it made.
 #
 # With no CONTEXT it starts a lab. With CONTEXT=name it uses that kubeconfig context, and installs Lull from
 # IMAGE=ref unless the cluster has it already. APP_IMAGE names a BusyBox image for the workload.
@@ -73,29 +73,28 @@ fi
 : "${APP_IMAGE:=$(kubectl get nodes -o 'jsonpath={.items[*].status.images[*].names[*]}' | grep -oE '[^ ]*/busybox:[^ @]+' | sed -n 1p)}"
 : "${APP_IMAGE:=busybox:1.37}"
 
-step "Turning Lull on for a namespace, and deploying an ordinary app"
+step "Turning Lull on for a namespace, and deploying a shop, its catalog, a worker and a CronJob"
 show create namespace $namespace
 undo=("kubectl delete namespace $namespace --wait=false" "${undo[@]}")
 show label namespace $namespace lull.dev/enabled=true
-show annotate namespace $namespace lull.dev/idle-after=10s
+show annotate namespace $namespace lull.dev/group=shop lull.dev/idle-after=10s
 await --for=create serviceaccount/default
 sed "s|APP_IMAGE|$APP_IMAGE|" test/demo/shop.yaml | kubectl apply --filename -
-await --for=condition=Ready pod/client && await --for=condition=Available deployment/shop ||
+await --for=condition=Ready pod/client && await --for=condition=Available deployments --all ||
   { kubectl get pods; die "the app did not start; if the nodes cannot pull $APP_IMAGE, set APP_IMAGE"; }
-await --for=create sleeper/deployment-shop
+await --for=create sleepgroup/shop
 
-step "Nobody calls it"
+step "The worker polls the catalog, but nobody calls from outside"
 quiet_since=$SECONDS
 show get sleepers
-await --for=jsonpath='{.status.state}'=Asleep sleeper/deployment-shop || { kubectl get sleepers -o wide; die "it did not fall asleep"; }
+await --for=jsonpath='{.status.state}'=Asleep sleepgroup/shop || { kubectl get sleepers -o wide; die "it did not fall asleep"; }
 echo "(asleep after $((SECONDS - quiet_since)) s)"
-await --for=delete pods --selector app=shop
-show get sleepers,deployments
+show get sleepgroups,deployments,cronjobs
 
-step "A request wakes it, and is answered"
+step "One request wakes it all, and is answered"
 request
-await --for=jsonpath='{.status.state}'=Awake sleeper/deployment-shop
-show get sleepers,deployments
+await --for=jsonpath='{.status.state}'=Awake sleepgroup/shop
+show get sleepgroups,deployments,cronjobs
 
 step "The next request finds it awake"
 request

@@ -1,4 +1,4 @@
-# An ordinary Deployment and Service, and a pod to call them from. Nothing here mentions Lull.
+# A small environment, and a pod to call it from. Nothing here mentions Lull.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -26,6 +26,65 @@ metadata:
 spec:
   selector: {app: shop}
   ports: [{name: http, port: 80, targetPort: http}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: catalog
+spec:
+  selector:
+    matchLabels: {app: catalog}
+  template:
+    metadata:
+      labels: {app: catalog}
+    spec:
+      containers:
+        - name: catalog
+          image: APP_IMAGE
+          command: [sh, -c, 'trap exit TERM; echo socks >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait']
+          securityContext: {runAsNonRoot: true, runAsUser: 65532, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: catalog
+spec:
+  selector: {app: catalog}
+  ports: [{name: http, port: 80, targetPort: 8080}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: worker
+spec:
+  selector:
+    matchLabels: {app: worker}
+  template:
+    metadata:
+      labels: {app: worker}
+    spec:
+      containers:
+        - name: worker
+          image: APP_IMAGE
+          command: [sh, -c, 'trap exit TERM; while sleep 1; do wget -q -T 2 -O - "http://$CATALOG_SERVICE_HOST/"; done']
+          securityContext: {runAsNonRoot: true, runAsUser: 65532, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: report
+spec:
+  schedule: "* * * * *"
+  jobTemplate:
+    spec:
+      template:
+        spec:
+          restartPolicy: Never
+          containers:
+            - name: report
+              image: APP_IMAGE
+              command: [date]
+              securityContext: {runAsNonRoot: true, runAsUser: 65532, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
 ---
 apiVersion: v1
 kind: Pod

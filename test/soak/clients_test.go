@@ -26,6 +26,8 @@ type clients struct {
 	e *harness.Env
 	// steady are always in use, and bursty are left alone for long enough to sleep.
 	steady, bursty []*harness.Workload
+	// worker is in a group with the first of bursty.
+	worker *harness.Workload
 	// from has a client on each node, which keeps no connections.
 	from    map[harness.Node]*http.Client
 	cancel  context.CancelFunc
@@ -37,6 +39,8 @@ type clients struct {
 	excuses []func(failure) bool
 	asleep  map[string]bool
 	stopped bool
+	// workerRan says that the worker has been awake since the other member last went to sleep.
+	workerRan bool
 }
 
 type counts struct {
@@ -85,7 +89,7 @@ func startClients(e *harness.Env, n int) *clients {
 	}
 	for i := range n {
 		placeholder := [...]string{"auto", "auto", "always"}[i%3]
-		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt"), harness.Setting("placeholder", placeholder)))
+		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt"), harness.Setting("placeholder", placeholder), groupIf(i == 0)))
 		web, random := c.bursty[i], rand.New(rand.NewPCG(uint64(i), 0))
 		// The pauses end anywhere from before the workload is drowsy until well after it sleeps.
 		c.running.Go(func() {
@@ -99,9 +103,17 @@ func startClients(e *harness.Env, n int) *clients {
 			}
 		})
 	}
+	c.worker = e.Deploy("worker", harness.NoService, groupIf(true))
 	c.checkSleeper(ctx)
 	c.countSleeps()
 	return c
+}
+
+func groupIf(member bool) harness.Option {
+	if member {
+		return harness.Setting("group", "shop")
+	}
+	return func(*harness.Spec) {}
 }
 
 // keepInUse sends 20 requests a second from all nodes, and waits for none, so that the loss of a node does not end the traffic.
@@ -141,7 +153,14 @@ func (c *clients) countSleeps() {
 			defer c.mu.Unlock()
 			d := after.(*appsv1.Deployment)
 			c.asleep[d.Name] = *d.Spec.Replicas == 0
+			c.workerRan = c.workerRan || c.worker != nil && !c.asleep[c.worker.Name]
 			if c.asleep[d.Name] && *before.(*appsv1.Deployment).Spec.Replicas > 0 {
+				if c.worker != nil && d.Name == c.bursty[0].Name {
+					if !c.workerRan {
+						c.counts.wrongSleeps = append(c.counts.wrongSleeps, d.Name+" woke and slept without the rest of its group")
+					}
+					c.workerRan = !c.asleep[c.worker.Name]
+				}
 				if c.counts.sleeps++; strings.HasPrefix(d.Name, "steady") && !c.stopped {
 					c.counts.wrongSleeps = append(c.counts.wrongSleeps, d.Name+" was put to sleep")
 				}
@@ -233,7 +252,7 @@ func (c *clients) wakeAll() {
 		requests.Go(func() { c.send(w, "/") })
 	}
 	requests.Wait()
-	for _, w := range all {
+	for _, w := range append(all, c.worker) {
 		w.WaitAsleep()
 	}
 }

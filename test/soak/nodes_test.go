@@ -102,7 +102,7 @@ func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive
 		return f.ended.After(lost) && f.began.Before(back) && (f.from == node || hasPod || toActivator)
 	})
 	// A pod that was admitted while the API server called the webhook on that node has no sidecar, as its Event says.
-	for _, w := range c.bursty {
+	for _, w := range append(slices.Clone(c.bursty), c.worker) {
 		if slices.ContainsFunc(w.Pods(), func(pod corev1.Pod) bool { return !harness.HasSidecar(pod) }) {
 			e.T.Logf("%s has a pod with no sidecar", w.Name)
 			e.Kubectl("rollout", "restart", w.Target())

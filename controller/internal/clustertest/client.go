@@ -86,6 +86,11 @@ func (c *Client) Update(_ context.Context, object client.Object, _ ...client.Upd
 	})
 }
 
+// Patch takes a changed CronJob whole. Its resourceVersion is the precondition.
+func (c *Client) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
+	return c.Update(ctx, object)
+}
+
 // Delete implements client.Writer. The object's UID is its precondition.
 func (c *Client) Delete(_ context.Context, object client.Object, _ ...client.DeleteOption) error {
 	return c.locked(func() error {
