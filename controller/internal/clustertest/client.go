@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -86,9 +87,19 @@ func (c *Client) Update(_ context.Context, object client.Object, _ ...client.Upd
 	})
 }
 
-// Patch takes a changed CronJob whole. Its resourceVersion is the precondition.
-func (c *Client) Patch(ctx context.Context, object client.Object, _ client.Patch, _ ...client.PatchOption) error {
-	return c.Update(ctx, object)
+// Patch takes the one with which Lull suspends or resumes a CronJob.
+func (c *Client) Patch(_ context.Context, object client.Object, patch client.Patch, _ ...client.PatchOption) error {
+	var change batchv1.CronJob    // a null annotation reads as an empty one
+	data, _ := patch.Data(object) // a raw patch cannot fail
+	if err := json.Unmarshal(data, &change); err != nil {
+		return err
+	}
+	return c.call(func() error {
+		_, err := Edit(c.API, client.ObjectKeyFromObject(object), change.ResourceVersion, func(cron *batchv1.CronJob) {
+			cron.Spec.Suspend, cron.Annotations = change.Spec.Suspend, change.Annotations
+		})
+		return err
+	})
 }
 
 // Delete implements client.Writer. The object's UID is its precondition.

@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,12 +34,13 @@ func resumedLately(cron *batchv1.CronJob, now time.Time) bool {
 
 // setSuspended writes the field and Lull's mark at once, so that a CronJob that somebody else has suspended is never resumed.
 func setSuspended(ctx context.Context, kube client.Writer, cron *batchv1.CronJob, suspend bool) error {
-	changed := cron.DeepCopy()
-	changed.Spec.Suspend = &suspend
-	if delete(changed.Annotations, api.IdledAt); suspend {
-		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, api.IdledAt, time.Now().UTC().Format(time.RFC3339))
+	mark := "null"
+	if suspend {
+		mark = strconv.Quote(time.Now().UTC().Format(time.RFC3339))
 	}
-	if err := kube.Patch(ctx, changed, client.MergeFromWithOptions(cron, client.MergeFromWithOptimisticLock{})); err != nil {
+	// The cache leaves most annotations out, so a patch computed from its copy could remove them all.
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%s}},"spec":{"suspend":%t}}`, cron.ResourceVersion, api.IdledAt, mark, suspend)
+	if err := kube.Patch(ctx, cron.DeepCopy(), client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return fmt.Errorf("set suspend to %t on CronJob %s/%s: %w", suspend, cron.Namespace, cron.Name, err)
 	}
 	return nil
