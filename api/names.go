@@ -37,6 +37,8 @@ const (
 	// WokenAt is the time of the last request to wake. While it is present the workload is not scaled to
 	// zero, and writing it wakes a sleeping workload. The controller removes it.
 	WokenAt = Prefix + "woken-at"
+	// WokenBy comes and goes with WokenAt. It tells the leader why another replica has scaled the workload up.
+	WokenBy = Prefix + "woken-by"
 	// SleepRequested asks for sleep without the wait for idle-after. The controller removes it.
 	SleepRequested = Prefix + "sleep-requested"
 )
@@ -51,7 +53,7 @@ func ParsePreviousScale(annotations map[string]string) int32 {
 }
 
 // StateAnnotations are the workload annotations that are not settings.
-var StateAnnotations = []string{IdledAt, PreviousScale, IdledServices, WokenAt, SleepRequested}
+var StateAnnotations = []string{IdledAt, PreviousScale, IdledServices, WokenAt, WokenBy, SleepRequested}
 
 // What the webhook puts on a pod.
 const (

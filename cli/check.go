@@ -74,6 +74,8 @@ var checks = []struct {
 	{"settings are valid", (*checker).settings, false},
 	{"a sleep loses no files", (*checker).losses, false},
 	{"workloads report and wake", (*checker).health, false},
+	{"every way in can wake its workload", (*checker).waysIn, false},
+	{"workloads can sleep", (*checker).canSleep, false},
 }
 
 func (p *plugin) checkCommand() *cobra.Command {

@@ -51,7 +51,7 @@ func installed(t *testing.T) []client.Object {
 		d := &appsv1.Deployment{ObjectMeta: inLull("lull-" + component), Status: appsv1.DeploymentStatus{ReadyReplicas: 2}}
 		d.Labels = map[string]string{"app.kubernetes.io/name": "lull", componentLabel: component}
 		d.Spec.Replicas, d.Spec.Template.Labels = new(int32(2)), d.Labels
-		d.Spec.Template.Spec.Containers = []corev1.Container{{Resources: requests("50m", "64Mi")}}
+		d.Spec.Template.Spec.Containers = []corev1.Container{{Resources: asking("50m", "64Mi")}}
 		objects = append(objects, d)
 	}
 	return objects

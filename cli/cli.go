@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/internal/readers"
@@ -51,6 +52,8 @@ type plugin struct {
 
 	allNamespaces bool
 	lullNamespace string
+	// judged has the forecasts of the namespace that `why` explains.
+	judged map[api.Ref]*forecast
 }
 
 // Run runs one command line, and returns its exit status.
@@ -85,7 +88,7 @@ func (p *plugin) run(ctx context.Context, args []string) int {
 	root.PersistentFlags().StringVar(&p.lullNamespace, "lull-namespace", "", "Where Lull is installed; by default it is searched for, or else lull-system")
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", p.completeNamespaces))
 	root.AddCommand(p.enableCommand(), p.disableCommand(), p.statusCommand(), p.whyCommand(),
-		p.sleepCommand(), p.wakeCommand(), p.stopCommand(), p.startCommand(), p.savingsCommand(), p.checkCommand())
+		p.sleepCommand(), p.wakeCommand(), p.stopCommand(), p.startCommand(), p.savingsCommand(), p.checkCommand(), p.uiCommand())
 
 	err := root.ExecuteContext(ctx)
 	if err == nil {

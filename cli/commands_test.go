@@ -22,6 +22,9 @@ func scraped(a *app) {
 		Time: *ago(12 * time.Second), Peer: "10.0.3.4", Pod: "monitoring/prometheus-0", Port: 8080,
 		Every: &metav1.Duration{Duration: 30 * time.Second}, IgnoreWith: "lull.dev/ignore-from: monitoring",
 	}
+	s.LastActivity.Workload = "StatefulSet/prometheus"
+	s.Callers = []v1alpha1.Activity{*s.LastActivity, {Time: *ago(time.Minute), Peer: "10.0.3.5", Pod: "edge/traefik-0", Path: "/poll", Every: s.LastActivity.Every}}
+	s.History = []v1alpha1.Nap{{Slept: *ago(5 * time.Hour), Woke: ago(3 * time.Hour), Cause: "Deployment/api connected to Service front", Took: &metav1.Duration{Duration: 2 * time.Second}}}
 }
 
 func TestStatus(t *testing.T) {
@@ -45,7 +48,7 @@ func TestWhy(t *testing.T) {
 		newApp("shop/guarded", status(keptAwake(api.ReasonNetworkPolicy, `NetworkPolicy shop/deny is in the way. Add this policy: {"kind":"NetworkPolicy","spec":{"podSelector":{}}}`))),
 		newApp("shop/odd", func(a *app) {
 			a.sleeper.Status.Message = "Text with \x1b[2J a control code."
-			a.sleeper.Status.LastActivity = &v1alpha1.Activity{Time: *ago(0), IgnoreWith: "lull.dev/ignore-paths: /metrics;$(it's)"}
+			a.sleeper.Status.Callers = []v1alpha1.Activity{{Pod: "shop/x", Workload: "x/$(y)\nz", IgnoreWith: "lull.dev/ignore-paths: /metrics;$(it's)"}}
 		}))
 	r.tenant = true
 	for _, name := range []string{"web", "web -o json", "api", "guarded", "odd", "new", "twin", "missing", "", "web -o wide"} {
@@ -142,12 +145,20 @@ func TestSavings(t *testing.T) {
 	}
 	r := newRig(t, installed(t), namespace("shop", true), namespace("off", false), newApp("shop/web", saved(v1alpha1.Savings{})), newApp("blog/web", saved(v1alpha1.Savings{})),
 		newApp("shop/trial", saved(v1alpha1.Savings{WouldHaveSlept: over(5, 500, 512)})),
-		newApp("shop/api", asleep, saved(v1alpha1.Savings{Slept: over(6, 1000, 2048), Current: &v1alpha1.Sleep{Since: *ago(2 * time.Hour), Replicas: 2, Requests: requests("1", "2Gi").Requests}})))
+		newApp("shop/api", asleep, saved(v1alpha1.Savings{Slept: over(6, 1000, 2048), Current: &v1alpha1.Sleep{Since: *ago(2 * time.Hour), Replicas: 2, Requests: asking("1", "2Gi").Requests}})))
 	for _, line := range []string{"savings", "savings -A", "savings api -o yaml", "savings -n off"} {
 		r.run(line)
 	}
 	r.tenant = true
 	r.run("savings")
+	r.tenant = false
+	edit(r, &corev1.ConfigMap{ObjectMeta: inLull("lull")}, func(c *corev1.ConfigMap) { c.Data["prices.cpu"], c.Data["prices.currency"] = "0.5", "EUR" })
+	edit(r, &v1alpha1.Sleeper{ObjectMeta: inShop("deployment-api")}, func(s *v1alpha1.Sleeper) {
+		s.Status.Group, s.Status.Savings.Slept.GPUSeconds = "preview", 6*3600
+	})
+	for _, line := range []string{"savings --gpu-price 2", "savings -A -o CSV --cpu-price 0 --memory-price 1", "savings --cpu-price 0,03", "savings -o xml"} {
+		r.run(line)
+	}
 }
 
 func TestNoKubeconfigReachesNoServer(t *testing.T) {

@@ -196,6 +196,7 @@ func (p *plugin) restart(ctx context.Context, w *cluster.Workload) error {
 
 func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, namespaces []string) error {
 	all := []forecast{}
+	var remedies []remedy
 	for _, name := range namespaces {
 		forecasts, err := p.forecast(ctx, in, name)
 		if err != nil {
@@ -203,8 +204,10 @@ func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, names
 		}
 		for _, f := range forecasts {
 			f.Restart = f.needsRestart(t.on)
-			if !t.on {
-				f.Outcome, f.Reason, f.Message, f.Loses = staysAsItIs, "", "", ""
+			if t.on {
+				remedies, f.Commands = append(remedies, f.remedies()...), commands(f.remedies())
+			} else {
+				f.Outcome, f.Reason, f.Message, f.Loses, f.Blockers, f.Callers = staysAsItIs, "", "", "", nil, nil
 				if f.subject.Asleep() {
 					f.Outcome, f.Message = wouldWake, fmt.Sprintf("It would return to %s.", count(int(f.subject.PreviousScale()), "pod"))
 				}
@@ -227,11 +230,22 @@ func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, names
 		prose = strings.TrimSpace(prose + " " + f.Loses)
 		restart := map[bool]string{true: "yes", false: "no"}[f.Restart]
 		rows = append(rows, []string{f.Workload.Namespace, short(f.Workload), string(f.Outcome), restart, cmp.Or(string(f.Reason), none), cmp.Or(prose, none)})
+		for _, b := range f.Blockers[min(1, len(f.Blockers)):] {
+			prose, _ := policyAdvice(b.Message)
+			rows = append(rows, []string{"", "", "", "", string(b.Reason), prose})
+		}
+		for i := range f.Callers {
+			rows = append(rows, []string{"", "", "", "", "Caller", describeCaller(f.Workload.Namespace, &f.Callers[i])})
+		}
 	}
 	if len(all) == 0 {
 		p.notef("There are no workloads of a kind that Lull manages.")
 	} else if err := p.table(p.allNamespaces || len(namespaces) > 1, rows); err != nil {
 		return err
+	}
+	p.printRemedies(remedies)
+	if t.on && slices.ContainsFunc(all, func(f forecast) bool { return f.Restart }) {
+		p.notef("Callers can keep a workload awake too, and only a sidecar sees them. To list them at no risk, annotate the namespace %sdry-run=true, enable it, and run this again.", api.Prefix)
 	}
 	p.notef("Nothing was changed (dry run).")
 	return nil

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/netpol"
 	"lull.dev/lull/internal/obstacle"
@@ -41,6 +42,11 @@ type forecast struct {
 	Message  string     `json:"message,omitempty"`
 	// Loses says what a sleep would lose, without that keeping it awake.
 	Loses string `json:"loses,omitempty"`
+	// Blockers are all that keeps it awake whatever its traffic, and Callers the traffic, once its pods have the sidecar.
+	Blockers []blocker           `json:"blockers,omitempty"`
+	Callers  []v1alpha1.Activity `json:"callers,omitempty"`
+	// Commands mend those.
+	Commands []string `json:"commands,omitempty"`
 
 	subject *cluster.Subject
 	// dependencies and policy are the problems with those, whether or not something else comes first.
@@ -100,21 +106,67 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 		if f.policy, f.policyErr = policies.PlaceholderObstacle(ctx, f.subject); f.policy == "" && f.policyErr == nil {
 			f.policy, f.policyErr = policies.Obstacle(ctx, netpol.TargetOf(m), f.subject.WakePorts())
 		}
+		if sleeper := view.Sleeper(ctx, ref); sleeper != nil {
+			f.Callers = sleeper.Status.Callers
+		}
 		f.judge(in.paused)
 		all = append(all, f)
 	}
+	spread(all)
 	return all, nil
+}
+
+// spread keeps awake whatever sleeps only with, or after, one that stays awake.
+func spread(all []forecast) {
+	type group struct{ namespace, name string }
+	awake, keeper, wakeable := map[api.Ref]bool{}, map[group]api.Ref{}, map[group]bool{}
+	groupOf := func(f *forecast) group { return group{f.Workload.Namespace, f.subject.Settings.Group} }
+	for i := range all {
+		if f := &all[i]; f.Outcome != leftAlone && obstacle.Wakeable(f.subject) {
+			wakeable[groupOf(f)] = true
+		}
+	}
+	for changed := true; changed; {
+		changed = false
+		for i := range all {
+			f := &all[i]
+			g := groupOf(f)
+			by, kept := keeper[g]
+			needs := slices.IndexFunc(f.subject.Dependents, func(w *cluster.Workload) bool { return awake[w.Ref] })
+			switch {
+			case f.Outcome != wouldSleep || f.Reason == api.ReasonStopped:
+			case g.name != "" && !wakeable[g]:
+				f.Outcome, f.Reason, f.Message = staysAwake, api.ReasonNoService, "No Service leads to any member of its group, so nothing could wake it."
+			case g.name != "" && kept:
+				f.Outcome, f.Reason, f.Message = staysAwake, api.ReasonGrouped, short(by)+" keeps its group awake."
+			case needs >= 0:
+				f.Outcome, f.Reason, f.Message = staysAwake, api.ReasonNeeded, short(f.subject.Dependents[needs].Ref)+" depends on it, and stays awake."
+			}
+			if f.Outcome == staysAwake && !awake[f.Workload] {
+				awake[f.Workload], keeper[g], changed = true, cmp.Or(by, f.Workload), true
+			}
+		}
+	}
 }
 
 func (f *forecast) judge(paused bool) {
 	set := &f.subject.Settings
-	found, _ := obstacle.First(f.subject, obstacle.Around{ // these give no error
+	all := obstacle.All(f.subject, obstacle.Around{
 		Dependencies: func() (string, error) { return f.dependencies, nil },
 		APIServer:    func() (obstacle.Verdict, error) { return f.called, nil },
 		Stranded:     f.stranded,
 		Policy:       func() (string, error) { return f.policy, nil },
 	})
-	found = cmp.Or(found, obstacle.Disabled(f.subject, paused))
+	if off := obstacle.Disabled(f.subject, paused); off.Found() {
+		all = append(all, off)
+	}
+	found := cmp.Or(all...)
+	if !found.LeftAlone() && !set.Stopped {
+		for _, v := range all {
+			f.Blockers = append(f.Blockers, blocker(v))
+		}
+	}
+	steady := slices.IndexFunc(f.Callers, func(a v1alpha1.Activity) bool { return a.Every != nil && a.Every.Duration < set.IdleAfter })
 	f.Outcome = staysAwake
 	switch {
 	case found.LeftAlone():
@@ -125,6 +177,8 @@ func (f *forecast) judge(paused bool) {
 		f.Reason, f.Message = found.Reason, found.Message
 	case set.DryRun:
 		f.Reason, f.Message = api.ReasonWouldIdle, api.Prefix+"dry-run is set, so Lull would only report."
+	case steady >= 0:
+		f.Reason, f.Message = api.ReasonActive, "It is called more often than idle-after: "+describeCaller(f.Workload.Namespace, &f.Callers[steady])+"."
 	default:
 		f.Outcome, f.Message = wouldSleep, fmt.Sprintf("After %s without traffic.", duration.HumanDuration(set.IdleAfter))
 	}

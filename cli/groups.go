@@ -74,7 +74,9 @@ func (p *plugin) noGroup(name string) error {
 	return fmt.Errorf("namespace %s has no group %q; see 'kubectl get sleepgroups -n %[1]s'", p.namespace, name)
 }
 
-func (p *plugin) printGroup(e groupExplanation) {
+func (p *plugin) printGroup(e groupExplanation) { p.printRemedies(p.printMembers(e)) }
+
+func (p *plugin) printMembers(e groupExplanation) (remedies []remedy) {
 	p.printf("%s.", p.headline("group/"+e.Group, e.State, e.Reason, e.Since))
 	if prose, _ := policyAdvice(e.Message); e.KeptAwakeBy == "" {
 		p.printf("%s", prose)
@@ -87,6 +89,17 @@ func (p *plugin) printGroup(e groupExplanation) {
 	}
 	for _, member := range e.Obstacles {
 		p.printf("")
-		p.printExplanation(member)
+		p.printFacts(member)
+		remedies = append(remedies, member.remedies...)
 	}
+	return remedies
+}
+
+// withGroups adds the other members of the Sleepers' groups.
+func (p *plugin) withGroups(ctx context.Context, sleepers []v1alpha1.Sleeper) ([]v1alpha1.Sleeper, error) {
+	all, err := p.sleepers(ctx, p.namespace)
+	for _, sleeper := range sleepers {
+		sleepers = appendNew(sleepers, membersOf(all, sleeper.Status.Group))
+	}
+	return sleepers, err
 }

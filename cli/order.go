@@ -48,12 +48,8 @@ func (p *plugin) orderCommand(o *order, cmd *cobra.Command, timeout time.Duratio
 			return err
 		}
 		if o.wholeGroups && len(args) > 0 {
-			all, err := p.sleepers(ctx, p.namespace)
-			if err != nil {
+			if sleepers, err = p.withGroups(ctx, sleepers); err != nil {
 				return err
-			}
-			for _, sleeper := range sleepers {
-				sleepers = appendNew(sleepers, membersOf(all, sleeper.Status.Group))
 			}
 		}
 		if _, whole := namespaceArg(strings.Join(args, "")); o.all || whole {

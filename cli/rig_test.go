@@ -184,7 +184,7 @@ func namespace(name string, enabled bool) []client.Object {
 	return []client.Object{n}
 }
 
-func requests(cpu, memory string) corev1.ResourceRequirements {
+func asking(cpu, memory string) corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}}
 }
 
@@ -223,7 +223,7 @@ func newApp(path string, options ...func(*app)) []client.Object {
 		}},
 		service: &corev1.Service{ObjectMeta: object(name), Spec: corev1.ServiceSpec{Selector: selector, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(8080)}}}},
 		pod: &corev1.Pod{ObjectMeta: object(name + "-1-a"), Spec: corev1.PodSpec{
-			Containers: []corev1.Container{{Name: "app"}, {Name: api.SidecarContainer, Resources: requests("10m", "16Mi")}},
+			Containers: []corev1.Container{{Name: "app"}, {Name: api.SidecarContainer, Resources: asking("10m", "16Mi")}},
 		}},
 		sleeper: &v1alpha1.Sleeper{ObjectMeta: object("deployment-" + name), Status: active, Spec: v1alpha1.SleeperSpec{
 			Target: v1alpha1.Target{APIVersion: "apps/v1", Kind: "Deployment", Name: name},

@@ -3,16 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,40 +20,38 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 )
 
-// hours are requests over time.
-type hours struct {
-	CPU    float64 `json:"cpuHours"`
-	Memory float64 `json:"gibibyteHours"`
-}
-
-func (h hours) plus(other hours) hours { return hours{h.CPU + other.CPU, h.Memory + other.Memory} }
-func (h hours) times(n float64) hours  { return hours{h.CPU * n, h.Memory * n} }
-
-func hourly(requests corev1.ResourceList) hours {
-	return hours{requests.Cpu().AsApproximateFloat64(), requests.Memory().AsApproximateFloat64() / (1 << 30)}
-}
-
-func hoursOf(saved v1alpha1.Saved) hours {
-	return hours{float64(saved.MillicoreSeconds) / 1000 / 3600, float64(saved.MebibyteSeconds) / 1024 / 3600}
-}
-
-func (h hours) cells() []string {
-	cell := func(n float64) string {
-		if math.Abs(n) < 0.005 {
-			n = 0 // not "-0.00"
-		}
-		return strconv.FormatFloat(n, 'f', 2, 64)
-	}
-	return []string{cell(h.CPU), cell(h.Memory)}
-}
-
 type workloadSavings struct {
 	Workload     api.Ref `json:"workload"`
 	SleptSeconds int64   `json:"sleptSeconds"`
 	Saved        hours   `json:"saved"`
+	Group        string  `json:"group,omitempty"`
+	tally
 	// The next two are what dry-run has seen.
 	WouldHaveSleptSeconds int64 `json:"wouldHaveSleptSeconds,omitempty"`
 	WouldHaveSaved        hours `json:"wouldHaveSaved,omitzero"`
+}
+
+// tally is what adds up over workloads.
+type tally struct {
+	// Share is the part of the time that was spent asleep, from 0 to 1.
+	Share float64 `json:"shareAsleep"`
+	// Net is less Lull's own requests, and Money is its price.
+	Net   hours   `json:"net"`
+	Money float64 `json:"money,omitempty"`
+
+	slept, counted time.Duration
+}
+
+func (t *tally) add(o tally) {
+	t.slept, t.counted, t.Net, t.Money = t.slept+o.slept, t.counted+o.counted, t.Net.plus(o.Net), t.Money+o.Money
+	t.Share = min(t.slept.Seconds()/max(t.counted.Seconds(), 1), 1)
+}
+
+// subtotal is a namespace's, or that of one of its groups.
+type subtotal struct {
+	Namespace string `json:"namespace"`
+	Group     string `json:"group,omitempty"`
+	tally
 }
 
 // savingsReport is the report of `savings`.
@@ -66,40 +64,59 @@ type savingsReport struct {
 	Placeholders hours `json:"placeholders,omitzero"`
 	// Lull is these workloads' share of Lull's Deployments. It is absent where the user may not read those.
 	Lull           *hours `json:"lull,omitempty"`
-	Net            hours  `json:"net"`
 	WouldHaveSaved hours  `json:"wouldHaveSaved,omitzero"`
+	tally
+	Totals []subtotal `json:"totals,omitempty"`
+	Prices *prices    `json:"prices,omitempty"`
 }
 
 func (p *plugin) savingsCommand() *cobra.Command {
-	var output format
+	var output savingsFormat
+	var given prices
 	cmd := &cobra.Command{
 		Use:   "savings [NAME...]",
-		Short: "Total the CPU and memory hours that sleeping workloads did not request",
-		Long: "Total the CPU and memory hours that sleeping workloads did not request, less Lull's own requests:\n" +
+		Short: "Total what sleeping workloads did not request, and what that is worth",
+		Long: "Total the CPU, memory and GPU hours that sleeping workloads did not request, less Lull's own requests:\n" +
 			"their sidecars and placeholders, and their share of the controller and the webhook.",
-		Example:           "  kubectl lull savings -A",
+		Example:           "  kubectl lull savings -A\n  kubectl lull savings -A --cpu-price 0.03 --memory-price 0.004 -o csv",
 		ValidArgsFunction: p.completeWorkloads,
-		RunE: p.connected(func(ctx context.Context, args []string) error {
-			sleepers, err := p.named(ctx, args)
-			if err != nil {
-				return err
-			}
-			report, err := p.savings(ctx, counted(sleepers))
-			switch {
-			case err != nil:
-				return err
-			case output != "":
-				return encode(p.Out, output, report)
-			case len(report.Workloads) == 0:
-				p.noteNone(ctx)
-				return nil
-			}
-			return p.printSavings(report)
-		}),
 	}
+	cmd.RunE = p.connected(func(ctx context.Context, args []string) error {
+		sleepers, err := p.named(ctx, args)
+		if err != nil {
+			return err
+		}
+		in := p.install(ctx)
+		report, err := p.savings(ctx, in, counted(sleepers), given.orChart(cmd, in))
+		switch {
+		case err != nil:
+			return err
+		case output.format == "csv":
+			return p.savingsCSV(report)
+		case output.format != "":
+			return encode(p.Out, output.format, report)
+		case len(report.Workloads) == 0:
+			p.noteNone(ctx)
+			return nil
+		}
+		return p.printSavings(report)
+	})
 	p.addAllNamespaces(cmd)
-	output.addTo(cmd)
+	given.addTo(cmd)
+	cmd.Flags().VarP(&output, "output", "o", "Output format: json, yaml or csv")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "csv"}, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
+}
+
+type savingsFormat struct{ format }
+
+func (f *savingsFormat) Set(text string) error {
+	if strings.EqualFold(text, "csv") {
+		f.format = "csv"
+	} else if f.format.Set(text) != nil {
+		return errors.New("use json, yaml or csv")
+	}
+	return nil
 }
 
 // counted leaves out the workloads that Lull neither manages nor has put to sleep in the past.
@@ -109,9 +126,9 @@ func counted(sleepers []v1alpha1.Sleeper) []v1alpha1.Sleeper {
 	})
 }
 
-func (p *plugin) savings(ctx context.Context, sleepers []v1alpha1.Sleeper) (savingsReport, error) {
-	now, in := p.now(), p.install(ctx)
-	report := savingsReport{Since: metav1.NewTime(now), Workloads: []workloadSavings{}}
+func (p *plugin) savings(ctx context.Context, in *installation, sleepers []v1alpha1.Sleeper, prices *prices) (savingsReport, error) {
+	now := p.now()
+	report := savingsReport{Prices: prices, Since: metav1.NewTime(now), Workloads: []workloadSavings{}}
 	sidecars, usual, err := p.sidecarRequests(ctx, in)
 	if err != nil {
 		return report, err
@@ -126,24 +143,46 @@ func (p *plugin) savings(ctx context.Context, sleepers []v1alpha1.Sleeper) (savi
 			report.Since = since
 		}
 		slept, would := s.Status.Savings.Totals(now)
-		report.Workloads = append(report.Workloads, workloadSavings{s.Ref(), slept.Seconds, hoursOf(slept), would.Seconds, hoursOf(would)})
+		w := workloadSavings{
+			Workload: s.Ref(), Group: s.Status.Group, SleptSeconds: slept.Seconds, Saved: hoursOf(slept), WouldHaveSleptSeconds: would.Seconds, WouldHaveSaved: hoursOf(would),
+		}
 		report.Saved, report.WouldHaveSaved = report.Saved.plus(hoursOf(slept)), report.WouldHaveSaved.plus(hoursOf(would))
-		report.Placeholders = report.Placeholders.plus(hoursOf(s.Status.Savings.PlaceholderTotal(now)))
+		placeholders := hoursOf(s.Status.Savings.PlaceholderTotal(now))
 
 		// Past sizes are not recorded, so the present one stands for all the time awake.
 		rate := sidecars[s.Ref()]
 		if saved := s.Status.Savings; saved != nil && saved.Current != nil && !saved.Current.DryRun {
 			rate = usual.times(float64(saved.Current.Replicas))
 		}
-		awake := now.Sub(since.Time) - time.Duration(slept.Seconds)*time.Second
-		report.Sidecars = report.Sidecars.plus(rate.times(max(awake, 0).Hours()))
+		lasted, asleep := now.Sub(since.Time), time.Duration(slept.Seconds)*time.Second
+		own := rate.times(max(lasted-asleep, 0).Hours())
+		report.Sidecars, report.Placeholders = report.Sidecars.plus(own), report.Placeholders.plus(placeholders)
+		w.add(tally{slept: asleep, counted: lasted, Net: w.Saved.plus(own.plus(placeholders).times(-1))})
+		report.Workloads = append(report.Workloads, w)
 	}
-	report.Net = report.Saved.plus(report.Sidecars.plus(report.Placeholders).times(-1))
+	var each hours
 	if all, err := p.sleepers(ctx, ""); err == nil && len(in.parts) > 0 && len(sleepers) > 0 {
-		share := float64(len(sleepers)) / float64(max(len(counted(all)), len(sleepers)))
-		report.Lull = new(in.ownRequests().times(share * now.Sub(report.Since.Time).Hours()))
-		report.Net = report.Net.plus(report.Lull.times(-1))
+		each = in.ownRequests().times(now.Sub(report.Since.Time).Hours() / float64(max(len(counted(all)), len(sleepers))))
+		report.Lull = new(each.times(float64(len(sleepers))))
 	}
+	totals := map[subtotal]*tally{}
+	for i := range report.Workloads {
+		w := &report.Workloads[i]
+		w.Net = w.Net.plus(each.times(-1))
+		w.Money = prices.of(w.Net)
+		report.add(w.tally)
+		for _, group := range slices.Compact([]string{"", w.Group}) {
+			key := subtotal{Namespace: w.Workload.Namespace, Group: group}
+			totals[key] = cmp.Or(totals[key], &tally{})
+			totals[key].add(w.tally)
+		}
+	}
+	for key, total := range totals {
+		report.Totals = append(report.Totals, subtotal{key.Namespace, key.Group, *total})
+	}
+	slices.SortFunc(report.Totals, func(a, b subtotal) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Group, b.Group))
+	})
 	return report, nil
 }
 
@@ -173,44 +212,4 @@ func (in *installation) ownRequests() (rate hours) {
 		}
 	}
 	return rate
-}
-
-func (p *plugin) printSavings(r savingsReport) error {
-	rows := [][]string{{"NAMESPACE", "WORKLOAD", "ASLEEP", "CPU HOURS", "GiB HOURS"}}
-	add := func(namespace, name string, seconds int64, h hours) {
-		asleep := ""
-		if namespace != "" {
-			asleep = duration.HumanDuration(time.Duration(seconds) * time.Second)
-		}
-		rows = append(rows, append([]string{namespace, name, asleep}, h.cells()...))
-	}
-	dryRun := false
-	for _, w := range r.Workloads {
-		if w.SleptSeconds > 0 || w.WouldHaveSleptSeconds == 0 {
-			add(w.Workload.Namespace, short(w.Workload), w.SleptSeconds, w.Saved)
-		}
-		if w.WouldHaveSleptSeconds > 0 {
-			add(w.Workload.Namespace, short(w.Workload)+" (dry-run)", w.WouldHaveSleptSeconds, w.WouldHaveSaved)
-			dryRun = true
-		}
-	}
-	add("", "Not requested", 0, r.Saved)
-	add("", "Lull's sidecars", 0, r.Sidecars.times(-1))
-	if r.Placeholders != (hours{}) {
-		add("", "Lull's placeholders", 0, r.Placeholders.times(-1))
-	}
-	if r.Lull != nil {
-		add("", "Lull's Deployments", 0, r.Lull.times(-1))
-	}
-	add("", "Net, over "+p.age(r.Since.Time), 0, r.Net)
-	if dryRun {
-		add("", "Net without dry-run", 0, r.Net.plus(r.WouldHaveSaved))
-	}
-	if err := p.table(p.allNamespaces, rows); err != nil {
-		return err
-	}
-	if r.Lull == nil {
-		p.notef("Lull's own Deployments are not subtracted: that takes the right to read them, and all Sleepers.")
-	}
-	return nil
 }

@@ -110,7 +110,7 @@ func (t *turn) outcome(ctx context.Context, s *v1alpha1.Sleeper) (done string, _
 	case t.now().Sub(t.dropped) < statusLag:
 		return "", nil
 	case s.Status.Reason == api.ReasonActive && s.Status.LastActivity != nil:
-		return "", errors.New("it stays awake, because it is in use: last " + t.describeActivity(s.Status.LastActivity))
+		return "", errors.New("it stays awake, because it is in use: last " + t.describeActivity(s.Namespace, s.Status.LastActivity, false))
 	}
 	return "", refusal(s, "it stays awake")
 }

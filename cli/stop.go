@@ -58,7 +58,11 @@ func (p *plugin) startCommand() *cobra.Command {
 }
 
 func (p *plugin) start(ctx context.Context, s *v1alpha1.Sleeper) (*request, error) {
-	// The workload's own annotation goes, unless it is needed to overrule the Namespace's or the chart's.
+	return p.wake(ctx, s, 0, p.endOfStop(ctx, s))
+}
+
+// endOfStop has the workload's own annotation go, unless it is needed to overrule the Namespace's or the chart's.
+func (p *plugin) endOfStop(ctx context.Context, s *v1alpha1.Sleeper) map[string]*string {
 	var value *string
 	var namespace corev1.Namespace
 	if err := p.client.Get(ctx, client.ObjectKey{Name: s.Namespace}, &namespace); err != nil {
@@ -66,5 +70,5 @@ func (p *plugin) start(ctx context.Context, s *v1alpha1.Sleeper) (*request, erro
 	} else if inherited, _ := settings.Resolve(p.install(ctx).defaults, namespace.Annotations, nil); inherited.Stopped {
 		value = new("false")
 	}
-	return p.wake(ctx, s, 0, map[string]*string{stopped: value})
+	return map[string]*string{stopped: value}
 }

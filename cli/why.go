@@ -8,18 +8,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
-	"lull.dev/lull/controller/cluster"
-	"lull.dev/lull/internal/kinds"
 )
 
 // explanation is the report of `why`.
@@ -28,6 +25,39 @@ type explanation struct {
 	v1alpha1.SleeperStatus
 	// Advice lists what the user could change.
 	Advice []string `json:"advice,omitempty"`
+	// Blockers are all that keeps it awake whatever its traffic. Commands mend those, and the callers.
+	Blockers []blocker `json:"blockers,omitempty"`
+	Commands []string  `json:"commands,omitempty"`
+
+	hints    []string
+	remedies []remedy
+}
+
+// advise fills in the rest, from the status and the forecast, which may be nil.
+func (e *explanation) advise(f *forecast) {
+	if f != nil {
+		e.Blockers = slices.Clone(f.Blockers)
+	}
+	known := func(reason api.Reason) bool {
+		return slices.ContainsFunc(e.Blockers, func(b blocker) bool { return b.Reason == reason })
+	}
+	lacksSidecar := f != nil && f.subject.Enabled && f.needsRestart(true)
+	if (meta.IsStatusConditionFalse(e.Conditions, v1alpha1.ConditionCanSleep) || e.Reason == api.ReasonWouldIdle) && !known(e.Reason) {
+		e.Blockers = append(e.Blockers, blocker{e.Reason, e.Message})
+	}
+	if lacksSidecar && !known(api.ReasonSidecarMissing) {
+		e.Blockers = append(e.Blockers, blocker{api.ReasonSidecarMissing, "A pod has no sidecar, so its traffic is unknown."})
+	}
+	if f != nil && f.subject.Settings.DryRun && !known(api.ReasonWouldIdle) {
+		e.Blockers = append(e.Blockers, blocker{api.ReasonWouldIdle, api.Prefix + "dry-run is set."})
+	}
+	e.hints = append(e.hints, hintsFor(e.Workload, e.SleeperStatus)...)
+	e.remedies = remediesFor(e.Workload, f, e.Blockers, e.Callers, e.Group != "")
+	e.Commands = commands(e.remedies)
+	for _, r := range e.remedies {
+		e.Advice = append(e.Advice, strings.TrimSuffix(r.words+": "+r.command, ": "))
+	}
+	e.Advice = append(e.Advice, e.hints...)
 }
 
 func (p *plugin) whyCommand() *cobra.Command {
@@ -112,36 +142,51 @@ func (p *plugin) explainNamespace(ctx context.Context, all []v1alpha1.Sleeper) (
 }
 
 func (p *plugin) printNamespace(e namespaceExplanation) {
+	var remedies []remedy
 	for _, group := range e.Groups {
-		p.printGroup(group)
+		remedies = append(remedies, p.printMembers(group)...)
 		p.printf("")
 	}
 	for _, workload := range e.Workloads {
-		p.printExplanation(workload)
+		p.printFacts(workload)
 		p.printf("")
+		remedies = append(remedies, workload.remedies...)
 	}
+	p.printRemedies(remedies)
 }
 
+// explainSleeper does without the forecast where the user may not read all that it takes.
 func (p *plugin) explainSleeper(ctx context.Context, sleeper *v1alpha1.Sleeper) explanation {
-	e := explanation{Workload: sleeper.Ref(), SleeperStatus: sleeper.Status}
-	e.Advice = advise(e.Workload, e.SleeperStatus)
-	if delay := p.initialDelay(ctx, e.Workload); delay > 0 && e.Settings["early-release"] == "" && e.State != v1alpha1.Unmanaged {
-		e.Advice = append(e.Advice, fmt.Sprintf("to wake without its probes' initial delay of %ds: %s", delay, annotateCommand(e.Workload, api.Prefix+"early-release=eager")))
+	if p.judged == nil {
+		forecasts, _ := p.forecast(ctx, p.install(ctx), sleeper.Namespace)
+		p.judged = byWorkload(forecasts)
 	}
+	return explain(sleeper, p.judged[sleeper.Ref()])
+}
+
+func byWorkload(forecasts []forecast) map[api.Ref]*forecast {
+	found := map[api.Ref]*forecast{}
+	for i := range forecasts {
+		found[forecasts[i].Workload] = &forecasts[i]
+	}
+	return found
+}
+
+func explain(sleeper *v1alpha1.Sleeper, f *forecast) explanation {
+	e := explanation{Workload: sleeper.Ref(), SleeperStatus: sleeper.Status}
+	if delay := f.initialDelay(); delay > 0 && e.Settings["early-release"] == "" && e.State != v1alpha1.Unmanaged {
+		e.hints = append(e.hints, fmt.Sprintf("to wake without its probes' initial delay of %ds: %s", delay, annotateCommand(e.Workload, api.Prefix+"early-release=eager")))
+	}
+	e.advise(f)
 	return e
 }
 
-// initialDelay is the longest that a wake waits before the first probe. It is zero for a workload that cannot be read.
-func (p *plugin) initialDelay(ctx context.Context, ref api.Ref) (seconds int32) {
-	kind, builtIn := kinds.Extra{}.Named(ref.Kind)
-	if !builtIn {
+// initialDelay is the longest that a wake waits before the first probe.
+func (f *forecast) initialDelay() (seconds int32) {
+	if f == nil {
 		return 0
 	}
-	object := cluster.Object(kind)
-	if p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, object) != nil {
-		return 0
-	}
-	for _, c := range cluster.Convert(kind, object).Template.Spec.Containers {
+	for _, c := range f.subject.Template.Spec.Containers {
 		for _, probe := range []*corev1.Probe{c.StartupProbe, c.ReadinessProbe} {
 			if probe != nil {
 				seconds = max(seconds, probe.InitialDelaySeconds)
@@ -169,49 +214,33 @@ func (p *plugin) explainUnmanaged(ctx context.Context, arg string) (explanation,
 	e.State = v1alpha1.Unmanaged
 	switch {
 	case !f.subject.Enabled:
-		e.Message, e.Advice = "Lull is off in namespace "+p.namespace+".", []string{"turn it on: kubectl lull enable " + p.namespace + " --restart"}
+		e.Message, e.hints = "Lull is off in namespace "+p.namespace+".", []string{"turn it on: kubectl lull enable " + p.namespace + " --restart"}
 		if f.Outcome != wouldSleep {
 			e.Message += " Even with Lull on it would not sleep: " + f.Message
 		}
 	case f.Outcome == leftAlone:
 		e.Reason, e.Message = f.Reason, f.Message
 	default:
-		e.Message, e.Advice = "Lull is on here, but its controller has written no Sleeper for this workload.", []string{"find out why: kubectl lull check -n " + p.namespace}
+		e.Message, e.hints = "Lull is on here, but its controller has written no Sleeper for this workload.", []string{"find out why: kubectl lull check -n " + p.namespace}
 	}
-	e.Advice = append(e.Advice, advise(f.Workload, e.SleeperStatus)...)
+	e.advise(&f)
 	return e, nil
 }
 
-// advise gives commands that would change the state. The controller's message says the rest.
-func advise(ref api.Ref, s v1alpha1.SleeperStatus) []string {
+// hintsFor gives commands that would change the state for now, or tell more.
+func hintsFor(ref api.Ref, s v1alpha1.SleeperStatus) []string {
 	on := fmt.Sprintf("%s -n %s", short(ref), ref.Namespace)
-	annotate := func(change string) string { return annotateCommand(ref, change) }
-	if _, policy := policyAdvice(s.Message); policy != "" {
-		return []string{policy}
-	}
 	switch s.Reason {
 	case api.ReasonActive, api.ReasonWoke:
-		var advice []string
-		if s.LastActivity != nil && s.LastActivity.IgnoreWith != "" {
-			advice = append(advice, "if that traffic should not count: "+annotate(strings.Replace(s.LastActivity.IgnoreWith, ": ", "=", 1)))
-		}
-		return append(advice, "to sleep without waiting: kubectl lull sleep "+on)
+		return []string{"to sleep without waiting: kubectl lull sleep " + on}
 	case api.ReasonGrouped:
 		return []string{"see what keeps its group awake: kubectl lull why group/" + s.Group + " -n " + ref.Namespace}
 	case api.ReasonIdled:
 		return []string{"to wake it without a connection: kubectl lull wake " + on}
-	case api.ReasonWouldIdle:
-		return []string{"to let it sleep: " + annotate(api.Prefix+"dry-run=false")}
-	case api.ReasonSleepDisabled:
-		return []string{"to let it sleep: " + annotate(api.Prefix+"idle-after=15m")}
 	case api.ReasonStopped:
 		return []string{"to bring it back: kubectl lull start " + on}
-	case api.ReasonRollingOut:
-		return []string{"to go back to what serves: kubectl rollout undo " + on}
 	case api.ReasonHeldAwake, api.ReasonInSession:
 		return []string{"to end the hold: kubectl lull sleep " + on}
-	case api.ReasonSidecarMissing:
-		return []string{"give its pods the sidecar: kubectl rollout restart " + on}
 	case api.ReasonScaledToZero:
 		return []string{"to run it again: kubectl scale " + on + " --replicas=1"}
 	case api.ReasonStatsMissing, api.ReasonRoutingStalled:
@@ -234,6 +263,11 @@ func (p *plugin) headline(name string, state v1alpha1.State, reason api.Reason, 
 }
 
 func (p *plugin) printExplanation(e explanation) {
+	p.printFacts(e)
+	p.printRemedies(e.remedies)
+}
+
+func (p *plugin) printFacts(e explanation) {
 	p.printf("%s.", p.headline(short(e.Workload), e.State, e.Reason, e.Since))
 	if prose, _ := policyAdvice(e.Message); prose != "" {
 		p.printf("%s", prose)
@@ -244,10 +278,10 @@ func (p *plugin) printExplanation(e explanation) {
 			p.printf("%-15s %s", detail[0]+":", detail[1])
 		}
 	}
-	if len(e.Advice) > 0 {
+	if len(e.hints) > 0 {
 		p.printf("\nWhat to change:")
 	}
-	for _, advice := range e.Advice {
+	for _, advice := range e.hints {
 		p.printf("%s", indent(advice, "  "))
 	}
 }
@@ -262,7 +296,20 @@ func (p *plugin) details(e explanation) [][2]string {
 	if e.WantedScale > 0 {
 		add("Pods", fmt.Sprintf("%d of %d ready", e.ActualScale, e.WantedScale))
 	}
-	add("Last activity", p.describeActivity(e.LastActivity))
+	for _, b := range e.Blockers {
+		if prose, _ := policyAdvice(b.Message); b.Message != e.Message {
+			add("Also blocked", prose)
+		}
+	}
+	add("Last activity", p.describeActivity(e.Workload.Namespace, e.LastActivity, e.State == v1alpha1.Awake))
+	for i := range e.Callers {
+		add("Caller", describeCaller(e.Workload.Namespace, &e.Callers[i]))
+	}
+	for _, nap := range slices.Backward(e.History[max(0, len(e.History)-3):]) {
+		if nap.Woke != nil {
+			add("Woke", p.age(nap.Woke.Time)+" ago"+describeWake(nap))
+		}
+	}
 	if e.Load != nil {
 		add("Load", fmt.Sprintf("%d (%s)", e.Load.Observed, e.Load.Metric))
 	}
@@ -280,7 +327,7 @@ func (p *plugin) details(e explanation) [][2]string {
 	}
 	add("Settings", strings.Join(given, " "))
 	for _, about := range [][2]string{
-		{v1alpha1.ConditionCanSleep, "Cannot sleep"}, {v1alpha1.ConditionLastWake, "Last wake"},
+		{v1alpha1.ConditionLastWake, "Last wake"},
 		{v1alpha1.ConditionMeter, "Meter"}, {v1alpha1.ConditionStatsService, "Stats Service"},
 	} {
 		if c := meta.FindStatusCondition(e.Conditions, about[0]); c != nil && c.Status == metav1.ConditionFalse && c.Message != e.Message {
@@ -294,21 +341,27 @@ func (p *plugin) details(e explanation) [][2]string {
 	return details
 }
 
-func (p *plugin) describeActivity(a *v1alpha1.Activity) string {
+func describeWake(nap v1alpha1.Nap) (text string) {
+	if nap.Took != nil {
+		text = ", in " + nap.Took.Round(100*time.Millisecond).String()
+	}
+	if nap.Cause != "" {
+		text += ": " + nap.Cause
+	}
+	return text
+}
+
+// describeActivity takes lags for a workload that may have had traffic since its Sleeper was last written.
+func (p *plugin) describeActivity(namespace string, a *v1alpha1.Activity, lags bool) string {
 	if a == nil {
 		return ""
 	}
 	text := p.age(a.Time.Time) + " ago"
-	if a.Pod != "" {
-		text += fmt.Sprintf(", from pod %s (%s)", a.Pod, a.Peer)
-	} else if a.Peer != "" {
-		text += ", from " + a.Peer
+	if lags {
+		text = "at most " + text
 	}
-	if a.Port != 0 {
-		text += fmt.Sprintf(", on port %d", a.Port)
-	}
-	if a.Every != nil {
-		text += ", every " + duration.HumanDuration(a.Every.Duration)
+	if a.Peer != "" {
+		text += ", from " + describeCaller(namespace, a)
 	}
 	return text
 }

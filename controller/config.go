@@ -46,6 +46,8 @@ type Config struct {
 	// Placeholder describes those pods, and DNSTTL is how long a client may use a name's answer.
 	Placeholder placeholders.Chart
 	DNSTTL      time.Duration
+	// WaitingPage replaces that page's template.
+	WaitingPage string
 	OpenShift   bool
 	Profiling   bool
 	Certs       certs.Options
@@ -68,6 +70,7 @@ func (c *Config) AddFlags(flags *flag.FlagSet) {
 	flags.BoolVar(&c.IgnoreNetworkPolicy, "ignore-network-policy", false, "admit every client, as a network that enforces no NetworkPolicy does")
 	flags.Var(&c.Placeholder, "placeholder", "the placeholders' image, pullPolicy, pullSecrets, resources and priorityClassName, as JSON; without it they are off")
 	flags.DurationVar(&c.DNSTTL, "dns-ttl", timing.DNSTTL, "time for which a client may use the cluster DNS's answer")
+	flags.StringVar(&c.WaitingPage, "waiting-page", "", "the HTML of the waiting page, in place of the built-in one")
 	flags.BoolVar(&c.OpenShift, "openshift", false, "also wake what oc idle has idled")
 	flags.BoolVar(&c.Profiling, "pprof", false, "serve /debug/pprof on the metrics port")
 	c.Certs.AddFlags(flags)

@@ -123,7 +123,7 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	waker := &wake.Waker{View: r.view, Events: r.events, EarlyReady: func(ref api.Ref) bool { return len(hub.EarlyReady(ref)) > 0 }}
 	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
 	policies.Unenforced = r.IgnoreNetworkPolicy
-	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events}
+	backing := &activator.Backing{View: r.view, Hub: hub, Waker: waker, Policies: policies, Unidler: unidler, Events: r.events, WaitingPage: r.WaitingPage}
 	holding := activator.New(ctx, backing, r.MaxHeld, r.Log.Named("activator"))
 	hub.OnEarlyReady(func(ref api.Ref) { holding.Kick(ref.Namespace) })
 	if r.RoutingProof {

@@ -188,6 +188,9 @@ func (s *Sidecar) Sample() wire.Sample {
 	if peer.Addr.IsValid() {
 		sample.Peer = &peer
 	}
+	if others := s.activity.Others(s.scope.Load().IdleAfter, time.Now()); len(others) > 0 {
+		sample.Others = &others
+	}
 	if s.scope.Load().Load {
 		concurrency, rps := s.sockets.Load()
 		sample.Concurrency, sample.RPS = s.proxies.Load()

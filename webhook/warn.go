@@ -42,6 +42,9 @@ func (h warner) Handle(ctx context.Context, request admission.Request) admission
 	if request.Kind.Group == "" && request.Kind.Kind == namespaceKind.Kind {
 		return admission.Allowed("").WithWarnings(namespaceWarnings(h.config, object.Metadata)...)
 	}
+	if request.Kind.Group == "" && request.Kind.Kind == "Service" {
+		return admission.Allowed("").WithWarnings(serviceWarnings(object.Metadata)...)
+	}
 	var namespace *metav1.ObjectMeta
 	if found, err := h.lookup.namespace(ctx, request.Namespace); err == nil {
 		namespace = &found.ObjectMeta
@@ -74,6 +77,7 @@ func (h warner) zeroWarnings(ctx context.Context, request admission.Request) []s
 func namespaceWarnings(config Config, namespace metav1.ObjectMeta) []string {
 	_, problems := settings.Resolve(config.Defaults, namespace.Annotations, nil)
 	warnings := append(describeProblems(problems, settings.FromNamespace), labelWarnings(namespace.Labels)...)
+	warnings = append(warnings, domainWarnings(namespace)...)
 	_, labelled := namespace.Labels[api.Enabled]
 	if _, annotated := namespace.Annotations[api.Enabled]; annotated && !labelled {
 		warnings = append(warnings, fmt.Sprintf("%s has no effect as an annotation of a Namespace: make it a label", api.Enabled))
@@ -94,7 +98,9 @@ func workloadWarnings(config Config, namespace *metav1.ObjectMeta, workload conf
 	resolved, problems := settings.Resolve(config.Defaults, inherited, own.Annotations)
 	warnings := append(describeProblems(problems, settings.FromWorkload), labelWarnings(own.Labels)...)
 
-	misplaced := settingKeys(template.Annotations)
+	warnings = append(warnings, domainWarnings(own, template)...)
+
+	misplaced := settingKeys(template.Annotations, template.Labels)
 	if api.OptedOut(template.Labels, template.Annotations) && !api.OptedOut(own.Labels, own.Annotations) {
 		misplaced = append(misplaced, api.Enabled)
 	}
@@ -108,6 +114,31 @@ func workloadWarnings(config Config, namespace *metav1.ObjectMeta, workload conf
 	}
 	if resolved.NEGReadinessGate && !config.NEGs {
 		warnings = append(warnings, api.Prefix+"neg-readiness-gate has no effect until the chart's neg.enabled is true")
+	}
+	return warnings
+}
+
+func serviceWarnings(service metav1.ObjectMeta) []string {
+	warnings, misplaced := domainWarnings(service), settingKeys(service.Annotations, service.Labels)
+	if api.OptedOut(service.Labels, service.Annotations) {
+		misplaced = append(misplaced, api.Enabled)
+	}
+	for _, key := range misplaced {
+		warnings = append(warnings, key+" has no effect on a Service: annotate the workload or the Namespace")
+	}
+	return warnings
+}
+
+// domainWarnings are for keys such as lull.io/idle-after.
+func domainWarnings(objects ...metav1.ObjectMeta) (warnings []string) {
+	for _, object := range objects {
+		for _, key := range slices.Concat(slices.Sorted(maps.Keys(object.Labels)), slices.Sorted(maps.Keys(object.Annotations))) {
+			domain, name, _ := strings.Cut(strings.ToLower(key), "/")
+			ours := api.Prefix+name == api.Enabled || slices.Contains(settings.Names(), name)
+			if ours && domain+"/" != api.Prefix && (domain == "lull" || strings.HasPrefix(domain, "lull.")) {
+				warnings = append(warnings, key+" has no effect: write "+api.Prefix+name)
+			}
+		}
 	}
 	return warnings
 }
@@ -136,9 +167,11 @@ func labelWarnings(labels map[string]string) []string {
 	return warnings
 }
 
-func settingKeys(pairs map[string]string) []string {
-	names := settings.Names()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(pairs)), func(key string) bool {
-		return !slices.ContainsFunc(names, func(name string) bool { return key == api.Prefix+name })
-	})
+func settingKeys(all ...map[string]string) (keys []string) {
+	for _, name := range slices.Sorted(slices.Values(settings.Names())) {
+		if slices.ContainsFunc(all, func(pairs map[string]string) bool { _, has := pairs[api.Prefix+name]; return has }) {
+			keys = append(keys, api.Prefix+name)
+		}
+	}
+	return keys
 }

@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,5 +38,21 @@ func (s Saved) plus(requests corev1.ResourceList, lasted time.Duration) Saved {
 	s.Seconds += seconds
 	s.MillicoreSeconds += seconds * requests.Cpu().MilliValue()
 	s.MebibyteSeconds += seconds * (requests.Memory().Value() >> 20)
+	s.GPUSeconds += seconds * GPUs(requests)
 	return s
+}
+
+// IsGPU reports whether a resource is a whole GPU, as NVIDIA's, AMD's and Intel's plugins name them.
+func IsGPU(name corev1.ResourceName) bool {
+	return strings.HasSuffix(string(name), "/gpu") || name == "gpu.intel.com/i915" || name == "gpu.intel.com/xe"
+}
+
+// GPUs counts those among requests.
+func GPUs(requests corev1.ResourceList) (n int64) {
+	for name, amount := range requests {
+		if IsGPU(name) {
+			n += amount.Value()
+		}
+	}
+	return n
 }

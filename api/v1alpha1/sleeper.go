@@ -110,6 +110,10 @@ type SleeperStatus struct {
 
 	// LastActivity is the last traffic that counted. Under steady traffic it lags by up to a minute.
 	LastActivity *Activity `json:"lastActivity,omitempty"`
+	// Callers are all that were active within idle-after, the latest first. They are as of LastActivity.
+	Callers []Activity `json:"callers,omitempty"`
+	// History has the sleeps of the last week, oldest first. Past MaxHistory, the oldest go.
+	History []Nap `json:"history,omitempty"`
 	// Services are the Services through which the workload wakes.
 	Services []string `json:"services,omitempty"`
 	// Group is the SleepGroup that it is a member of.
@@ -131,6 +135,19 @@ type SleeperStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// MaxHistory bounds a Sleeper's history.
+const MaxHistory = 64
+
+// Nap is one sleep, and the wake that ended it.
+type Nap struct {
+	Slept metav1.Time  `json:"slept"`
+	Woke  *metav1.Time `json:"woke,omitempty"`
+	// Cause says who or what woke it.
+	Cause string `json:"cause,omitempty"`
+	// Took is the time from the scale-up until a pod was ready.
+	Took *metav1.Duration `json:"took,omitempty"`
 }
 
 // Call is a learned dependency.
@@ -159,11 +176,17 @@ type Activity struct {
 	// Peer is the other end's address.
 	Peer string `json:"peer,omitempty"`
 	// Pod is the peer as namespace/name, where it is a pod.
-	Pod  string `json:"pod,omitempty"`
-	Port int32  `json:"port,omitempty"`
+	Pod string `json:"pod,omitempty"`
+	// Workload is that pod's, as Kind/name.
+	Workload string `json:"workload,omitempty"`
+	// Relayed says that the peer is Lull, for a client that came during a wake.
+	Relayed bool  `json:"relayed,omitempty"`
+	Port    int32 `json:"port,omitempty"`
+	// Path is that of its last request. Only the http meter knows it.
+	Path string `json:"path,omitempty"`
 	// Every is how often this peer comes back.
 	Every *metav1.Duration `json:"every,omitempty"`
-	// IgnoreWith is the annotation that would keep this traffic from counting.
+	// IgnoreWith is the annotation that would keep this traffic from counting. It is absent where that could shut out real clients.
 	IgnoreWith string `json:"ignoreWith,omitempty"`
 }
 
@@ -189,6 +212,7 @@ type Saved struct {
 	Seconds          int64 `json:"seconds,omitempty"`
 	MillicoreSeconds int64 `json:"millicoreSeconds,omitempty"`
 	MebibyteSeconds  int64 `json:"mebibyteSeconds,omitempty"`
+	GPUSeconds       int64 `json:"gpuSeconds,omitempty"`
 }
 
 // Sleep is one stretch of sleep, or of quiet under dry-run.

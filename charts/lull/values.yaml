@@ -37,6 +37,16 @@ networkPolicy:
   # The activator admits only whom the workload's NetworkPolicies would. Turn this off where the network enforces none.
   enforce: true
 
+# HTML in place of the built-in waiting page, as by --set-file. docs/settings.md lists its fields.
+waitingPage: ""
+
+# What an hour of one core, one GiB and one GPU costs you. With these, kubectl lull shows money.
+prices:
+  cpu: 0
+  memory: 0
+  gpu: 0
+  currency: USD
+
 logLevel: info
 
 openshift:

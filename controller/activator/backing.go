@@ -40,6 +40,8 @@ type Backing struct {
 	Policies *netpol.Checker
 	Unidler  *openshift.Unidler
 	Events   record.EventRecorder
+	// WaitingPage, unless it is empty, replaces that page's template.
+	WaitingPage string
 
 	// denials has the workloads that were lately told of one.
 	denials    *cache.Expiring
@@ -83,6 +85,7 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) R
 		rules.ScrapePort = rules.ScrapePort || serviceport.ForScrapes(r.port, cluster.Ports(&m.Template.Spec))
 		rules.Drowsy = rules.Ignored && (rules.Drowsy || b.drowsy(ctx, m.Ref))
 		rules.WakeTimeout, rules.WaitingPage = max(rules.WakeTimeout, m.Settings.WakeTimeout), rules.WaitingPage || m.Settings.WaitingPage
+		rules.Page = cmp.Or(rules.Page, b.page(ctx, m))
 		if checks := m.HealthChecks(); i == 0 {
 			rules.HealthChecks = checks
 		} else {

@@ -86,6 +86,7 @@ func (b *Backing) judge(ctx context.Context, s *cluster.Subject, placeholder *co
 	port := ports[i]
 	port.Ignored = port.Ignored || b.View.IgnoresSource(ctx, s.Managed, source)
 	rules := b.portRules(ctx, s, port)
+	rules.Page = b.page(ctx, s.Managed)
 	rules.Inside = b.isInside(ctx, s.Managed, s.IsSet(), source)
 	rules.Drowsy = rules.Drowsy || rules.Inside && b.drowsy(ctx, s.Ref)
 	if unlabelled(s, placeholder) && !source.IsLoopback() {

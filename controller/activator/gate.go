@@ -2,7 +2,6 @@ package activator
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -54,9 +53,9 @@ func (g *gate) Offer(ctx context.Context) Offer { return g.activator.cluster.Off
 func (g *gate) Wake(ctx context.Context, cause hold.Cause) (time.Time, error) {
 	text := "a connection to Service " + g.Name() + " is waiting"
 	if cause.Source.IsValid() {
-		text = fmt.Sprintf("%s connected to Service %s", cause.Source, g.Name())
+		text = "connected to Service " + g.Name()
 	}
-	return g.activator.cluster.Wake(ctx, *g.target(), wake.Cause{Text: text, FirstByte: cause.FirstByte})
+	return g.activator.cluster.Wake(ctx, *g.target(), wake.Cause{Text: text, Source: cause.Source, FirstByte: cause.FirstByte})
 }
 
 func (g *gate) Failure(ctx context.Context) string {

@@ -230,7 +230,7 @@ func (all *posts) answer(ctx context.Context, p *post, question wire.Question) *
 	case question.Wake:
 		cause := wake.Cause{Text: "a client is waiting at its placeholder"}
 		if question.Source.IsValid() {
-			cause.Text = fmt.Sprintf("%s called port %d of its placeholder", question.Source.WithZone(""), question.Port.Number)
+			cause.Source, cause.Text = question.Source, fmt.Sprintf("called port %d of its placeholder", question.Port.Number)
 		}
 		if question.Spoke {
 			cause.FirstByte = asked

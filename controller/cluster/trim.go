@@ -20,6 +20,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/internal/remote"
+	"lull.dev/lull/internal/readers"
 )
 
 // Trim is the cache's transform: it drops what the controller never reads. A trimmed object can be patched,
@@ -145,7 +146,7 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 			continue
 		}
 		containers[i].Resources.Requests = c.Resources.Requests
-		if isScraperImage(c.Image) {
+		if isScraperImage(c.Image) || readers.NamesProxy(c.Image) {
 			containers[i].Image = c.Image
 		}
 		if p := c.ReadinessProbe; p != nil && waitsForKubelet {

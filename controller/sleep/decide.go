@@ -135,6 +135,9 @@ func (d *decider) tidy(decision *Decision) {
 		decision.Recheck = min(decision.Recheck, left)
 	} else if d.Fence.Value != "" {
 		spent = append(spent, api.WokenAt)
+		if d.Annotations[api.WokenBy] != "" {
+			spent = append(spent, api.WokenBy)
+		}
 	}
 	if d.Annotations[api.IdledServices] != "" && (decision.State == v1alpha1.Awake || decision.State == v1alpha1.Unmanaged) {
 		spent = append(spent, api.IdledServices)
@@ -181,6 +184,7 @@ func (d *decider) hold() Verdict {
 // running decides for a workload that has replicas.
 func (d *decider) running() Decision {
 	var notice Verdict
+	var took time.Duration
 	switch phase := d.Phase.(type) {
 	case unit.Asleep:
 		d.Phase = unit.Waking{Since: cmp.Or(phase.ScaledUp, d.now), Unattended: d.Writer.ByManifest || d.deployed()}
@@ -193,7 +197,8 @@ func (d *decider) running() Decision {
 		}
 	}
 	if wake, pending := d.Wake(); pending && (d.readyPods() > 0 || slices.ContainsFunc(d.Pods, cluster.Bypassed)) {
-		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", d.now.Sub(wake.Since).Round(100*time.Millisecond))
+		took = d.now.Sub(wake.Since)
+		notice = verdict(api.ReasonWoke, "A pod was ready %s after the scale-up.", took.Round(100*time.Millisecond))
 		d.Phase = unit.Awake{}
 		d.Clock.Restarted = d.now
 	}
@@ -203,7 +208,7 @@ func (d *decider) running() Decision {
 	}
 	decision := d.awake()
 	if notice.Found() {
-		decision.Notice = notice
+		decision.Notice, decision.took = notice, took
 	}
 	if d.Idled() {
 		decision.Action = Wake

@@ -66,7 +66,7 @@ func (s *scene) step() {
 		snapshot.Samples[pod.Name] = sample
 	}
 	s.decision, s.unit = s.decide(snapshot, s.unit, s.now)
-	activity := activityOf(s.status.LastActivity, &snapshot, &s.unit, nil, "lull-system")
+	activity := lastActivity(s.status.LastActivity, &s.unit)
 	status, events := statusOf(&s.status, &snapshot, &s.unit, &s.decision, report{Activity: activity}, s.now)
 	if !equality.Semantic.DeepEqual(status, s.status) || s.decision.Action != NoAction {
 		s.writes++

@@ -90,4 +90,6 @@ type Decision struct {
 
 	// quiet says that nothing of its own keeps the workload awake.
 	quiet bool
+	// took is the length of a wake that has just ended.
+	took time.Duration
 }

@@ -98,6 +98,7 @@ type tracked struct {
 	// calls are its learned dependencies, and heardCalls counts those that each pod has reported, by UID.
 	calls      []v1alpha1.Call
 	heardCalls map[string]int
+	wokenBy    string
 	// written is the resourceVersion of the last write. The cache's older ones would undo it.
 	written string
 }
@@ -268,17 +269,25 @@ func placeholderNeed(d *Decision) placeholders.Need {
 
 // explain writes the Sleeper and the Events.
 func (r *Reconciler) explain(ctx context.Context, t *tracked, sleeper *v1alpha1.Sleeper, s *Snapshot, d *Decision, now time.Time) error {
-	var peerPod *corev1.Pod
-	if peer := t.unit.Clock.Peer; peer != nil {
-		peerPod = r.View.PodByIP(ctx, peer.Addr)
+	switch {
+	case d.State == v1alpha1.Asleep:
+		t.wokenBy = ""
+	case s.Annotations[api.WokenBy] != "":
+		t.wokenBy = fmt.Sprintf("%.160s", s.Annotations[api.WokenBy])
+	case d.Notice.Reason == api.ReasonWaking: // somebody else has scaled it
+		t.wokenBy = d.Notice.Message
 	}
 	status, events := statusOf(&t.status, s, &t.unit, d, report{
 		Proxied:  slices.ContainsFunc(s.Services, func(service *corev1.Service) bool { return r.Publisher.Stands(ctx, service) }),
 		Calls:    t.calls,
 		Load:     r.Autoscaler.Load(s.Ref),
 		NotOwned: r.sidecars().NotOwned(s.Ref),
-		Activity: activityOf(t.status.LastActivity, s, &t.unit, peerPod, r.View.Namespace),
+		Activity: lastActivity(t.status.LastActivity, &t.unit),
+		WokenBy:  t.wokenBy,
 	}, now)
+	if status.LastActivity != t.status.LastActivity {
+		r.nameCallers(ctx, &status, s, t.unit.Clock.Peer, now)
+	}
 	t.status = status
 	err := r.writeSleeper(ctx, s.Workload, sleeper, &status)
 	for _, event := range events {

@@ -1,9 +1,7 @@
 package sleep
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +15,7 @@ import (
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/cluster"
 	"lull.dev/lull/controller/internal/unit"
+	"lull.dev/lull/internal/requests"
 	"lull.dev/lull/internal/serviceport"
 )
 
@@ -30,6 +29,8 @@ type report struct {
 	NotOwned string
 	Activity *v1alpha1.Activity
 	Calls    []v1alpha1.Call
+	// WokenBy is why the last sleep ended, if that is known.
+	WokenBy string
 }
 
 // stamp rounds to what the API stores, so that a status compares equal to its stored self.
@@ -69,6 +70,7 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Deci
 		LastActivity: before.LastActivity, Savings: savingsOf(before.Savings, s, u, d, now), Conditions: slices.Clone(before.Conditions),
 	}
 	status.PlaceholderFor, status.Calls = s.PlaceholderFor, r.Calls
+	status.Callers, status.History = before.Callers, before.History
 	if d.State != v1alpha1.Unmanaged {
 		status.Group = s.Settings.Group
 	}
@@ -133,7 +135,7 @@ func statusOf(before *v1alpha1.SleeperStatus, s *Snapshot, u *unit.Unit, d *Deci
 	}
 
 	if !equality.Semantic.DeepEqual(before, &status) || isNews(before.LastActivity, r.Activity, s.Settings.IdleAfter) {
-		status.LastActivity = r.Activity
+		status.LastActivity, status.History = r.Activity, historyOf(&status, r.WokenBy, d.took, now)
 	}
 	return status, events
 }
@@ -219,14 +221,14 @@ func savingsOf(before *v1alpha1.Savings, s *Snapshot, u *unit.Unit, d *Decision,
 		savings.Current = nil
 	}
 	if saving && savings.Current == nil {
-		replicas, requests := u.LastSleep.Replicas, u.LastSleep.Requests
+		replicas, freed := u.LastSleep.Replicas, u.LastSleep.Requests
 		if dryRun {
 			replicas = s.Replicas
 		}
-		if dryRun || requests == nil {
-			requests = requestsOf(s.Subject, replicas)
+		if dryRun || freed == nil {
+			freed = requestsOf(s.Subject, replicas)
 		}
-		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: requests, DryRun: dryRun}
+		savings.Current = &v1alpha1.Sleep{Since: stamp(now), Replicas: replicas, Requests: freed, DryRun: dryRun}
 	}
 	if cost := placeholderRequests(s.Subject); saving && len(cost) > 0 && len(savings.Current.Placeholders) == 0 {
 		savings.Current = savings.Current.DeepCopy()
@@ -240,7 +242,7 @@ func placeholderRequests(s *cluster.Subject) corev1.ResourceList {
 	if len(standing) == 0 {
 		return nil
 	}
-	return timesRequests(&standing[0].Spec, int32(len(standing)))
+	return requests.Of(&standing[0].Spec, int32(len(standing)))
 }
 
 // requestsOf prefers a pod to the template, since a LimitRange fills in defaults.
@@ -252,79 +254,5 @@ func requestsOf(s *cluster.Subject, replicas int32) corev1.ResourceList {
 	if s.Patched() { // its size need not be a count of pods
 		replicas = max(replicas, int32(len(s.Pods)))
 	}
-	return timesRequests(spec, replicas)
-}
-
-func timesRequests(spec *corev1.PodSpec, replicas int32) corev1.ResourceList {
-	running := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c corev1.Container) bool { return c.RestartPolicy == nil })
-	total := corev1.ResourceList{}
-	for _, container := range append(running, spec.Containers...) {
-		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-			if request, has := container.Resources.Requests[name]; has {
-				request = request.DeepCopy()
-				request.Mul(int64(replicas))
-				request.Add(total[name])
-				total[name] = request
-			}
-		}
-	}
-	return total
-}
-
-// activityOf describes the last activity. peerPod is the pod at the peer's address, if there is one.
-func activityOf(before *v1alpha1.Activity, s *Snapshot, u *unit.Unit, peerPod *corev1.Pod, lullNamespace string) *v1alpha1.Activity {
-	if u.Clock.LastActive().IsZero() {
-		return before
-	}
-	peer := u.Clock.Peer
-	if peer == nil { // a new leader, or pods that nobody has called
-		activity := v1alpha1.Activity{}
-		if before != nil {
-			activity = *before
-		}
-		activity.Time = stamp(u.Clock.LastActive())
-		return &activity
-	}
-	activity := &v1alpha1.Activity{Time: stamp(u.Clock.LastActive()), Peer: peer.Addr.String(), Port: int32(peer.Port)}
-	if peer.Every > 0 {
-		activity.Every = &metav1.Duration{Duration: max(peer.Every.Round(100*time.Millisecond), time.Millisecond)}
-	}
-	if peerPod != nil {
-		activity.Pod = peerPod.Namespace + "/" + peerPod.Name
-	}
-	ignore := func(name, value string) {
-		if given := s.Settings.Given[name]; given != "" && !strings.EqualFold(given, "none") {
-			value = given + "," + value
-		}
-		activity.IgnoreWith = fmt.Sprintf("%s%s: %s", api.Prefix, name, value)
-	}
-	switch {
-	case strings.HasPrefix(peer.Path, "/metrics") && !strings.ContainsAny(peer.Path, " ,\"'\n"):
-		ignore("ignore-paths", fmt.Sprintf("%.100s", peer.Path))
-	case peerPod != nil && (peerPod.Namespace == lullNamespace || peerPod.Labels[api.Role] != ""): // a real client, through Lull
-	case peer.Addr.IsLoopback(): // ignoring that would hide every port-forward
-	case peer.Outbound || isMetricsPort(s, int32(peer.Port)):
-		ignore("ignore-ports", fmt.Sprint(peer.Port))
-	case peerPod != nil && peerPod.Namespace != s.Ref.Namespace:
-		ignore("ignore-from", peerPod.Namespace)
-	default:
-		ignore("ignore-from", fmt.Sprintf("%s/%d", peer.Addr, peer.Addr.BitLen()))
-	}
-	return activity
-}
-
-// isMetricsPort reports whether the port is named for metrics, and is not the only one.
-func isMetricsPort(s *Snapshot, number int32) bool {
-	if len(s.Metering.Ports)+len(s.Metering.PortNames) < 2 {
-		return false
-	}
-	declared := cluster.Ports(&s.Template.Spec)
-	for _, service := range s.Services {
-		for _, port := range service.Spec.Ports {
-			if target, _ := serviceport.Target(port, declared); target == number && serviceport.ForScrapes(port, declared) {
-				return true
-			}
-		}
-	}
-	return false
+	return requests.Of(spec, replicas)
 }

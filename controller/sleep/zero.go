@@ -191,6 +191,6 @@ func (d *decider) marks(replicas int32) map[string]string {
 	}
 	return map[string]string{
 		api.IdledAt: d.now.UTC().Format(time.RFC3339), api.PreviousScale: strconv.Itoa(int(replicas)),
-		api.IdledServices: strings.Join(byPodLabel, ","), api.SleepRequested: "", api.WokenAt: "",
+		api.IdledServices: strings.Join(byPodLabel, ","), api.SleepRequested: "", api.WokenAt: "", api.WokenBy: "",
 	}
 }

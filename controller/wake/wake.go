@@ -7,6 +7,8 @@ package wake
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -67,6 +69,8 @@ func Next(m *cluster.Managed, now time.Time) (Write, bool) {
 type Cause struct {
 	// Text ends the sentence "Scaled from 0 to N because".
 	Text string
+	// Source, if it is valid, is the client. Its name then goes before Text.
+	Source netip.Addr
 	// FirstByte is when a client's first byte arrived, if that is the cause.
 	FirstByte time.Time
 	// awaited says that a client waits for this workload, or for one that depends on it.
@@ -142,6 +146,7 @@ func (w *Waker) start(ctx context.Context, m *cluster.Managed, cause Cause) *fli
 }
 
 func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time.Time, error) {
+	because := ""
 	for conflicts := 0; ; {
 		now := time.Now()
 		write, needed := Next(m, now)
@@ -150,8 +155,11 @@ func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time
 		case !needed:
 			return now.Add(FenceCovers), nil
 		case write.Replicas > 0:
-			err = w.scaleUp(ctx, m, write.Replicas, cause)
+			because, err = w.scaleUp(ctx, m, write.Replicas, cause)
 		default:
+			if because != "" && write.Annotations[api.WokenAt] != "" {
+				write.Annotations[api.WokenBy] = fmt.Sprintf("%.160s", because)
+			}
 			if err = w.View.Annotate(ctx, m.Workload, write.Annotations); err == nil {
 				return now.Add(FenceCovers), nil
 			}
@@ -166,13 +174,13 @@ func (w *Waker) wake(ctx context.Context, m *cluster.Managed, cause Cause) (time
 	}
 }
 
-func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32, cause Cause) error {
+func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32, cause Cause) (because string, _ error) {
 	sent := time.Now()
 	if err := suspend.Of(w.View, m.Workload).Start(ctx, replicas); err != nil {
 		if !apierrors.IsConflict(err) {
 			w.Events.Eventf(m.Reference(), corev1.EventTypeWarning, string(api.ReasonWaking), "Cannot wake yet, and will try again: %.800s", err.Error())
 		}
-		return err
+		return "", err
 	}
 	if !cause.FirstByte.IsZero() {
 		metrics.WakeRequestDelay.Observe(sent.Sub(cause.FirstByte).Seconds())
@@ -181,10 +189,27 @@ func (w *Waker) scaleUp(ctx context.Context, m *cluster.Managed, replicas int32,
 	if cause.awaited {
 		time.Sleep(HeadStart)
 	}
-	w.Events.Eventf(m.Reference(), corev1.EventTypeNormal, string(api.ReasonWaking), "Scaled from 0 to %d because %s", replicas, cause.Text)
+	if because = cause.Text; cause.Source.IsValid() {
+		because = w.nameOf(ctx, cause.Source.WithZone(""), m.Ref.Namespace) + " " + because
+	}
+	w.Events.Eventf(m.Reference(), corev1.EventTypeNormal, string(api.ReasonWaking), "Scaled from 0 to %d because %s", replicas, because)
 	// The workload's controller has answered by now, so the fence would meet a conflict without this.
 	if cached, err := w.View.Workload(ctx, m.Ref); cause.awaited && err == nil && !cached.Suspended() {
 		m.Workload = cached
 	}
-	return nil
+	return because, nil
+}
+
+// nameOf gives no object of another namespace away.
+func (w *Waker) nameOf(ctx context.Context, client netip.Addr, namespace string) string {
+	switch pod := w.View.PodByIP(ctx, client); {
+	case client.IsLoopback():
+		return "a port-forward"
+	case pod == nil || pod.Spec.HostNetwork:
+		return fmt.Sprintf("a client outside the pods' network (%s)", client)
+	case pod.Namespace != namespace:
+		return fmt.Sprintf("a pod of namespace %s (%s)", pod.Namespace, client)
+	default:
+		return fmt.Sprintf("%.320s", w.View.OwnerOf(ctx, pod))
+	}
 }

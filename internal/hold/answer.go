@@ -1,11 +1,18 @@
 package hold
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"html"
+	"math"
+	"net/netip"
+	"net/url"
+	"strconv"
 	"strings"
 	"time"
+
+	"lull.dev/lull/internal/wire"
 )
 
 // refusal is why a connection is not delivered: a metric's label, and what an HTTP client is told.
@@ -55,14 +62,28 @@ func answerScrape(conn Conn, h *Head, asleep bool) {
 }
 
 // answerWaiting is a 503, so that nothing takes the page for the app's own or keeps it.
-func answerWaiting(conn Conn, h *Head, service, failure string) {
-	note := "It was asleep because nobody was using it. This page reloads until it is back."
-	if failure != "" {
-		note = "It cannot start at the moment: " + failure + ". This page keeps trying."
+func answerWaiting(conn Conn, h *Head, name, failure string, wake wire.Page) {
+	host, _, _ := strings.Cut(h.Host, ",")
+	host = (&url.URL{Host: host}).Hostname()
+	if _, err := netip.ParseAddr(host); err != nil && host != "" {
+		name = fmt.Sprintf("%.253s", host)
 	}
-	page := strings.NewReplacer("{service}", html.EscapeString(service), "{note}", html.EscapeString(note)).Replace(waitingPage)
+	seconds := func(d time.Duration) string { return strconv.Itoa(int(math.Ceil(d.Seconds()))) }
+	state, title, note := "waking", "Waking "+name, "Waiting for "+cmp.Or(wake.Awaited, "it to start")+"."
+	if failure != "" {
+		state, title, note = "failed", name+" cannot start", "The cause: "+failure+". This page keeps trying."
+	}
+	times, percent := seconds(wake.Gone)+" s so far.", 0
+	if wake.Last > 0 {
+		times, percent = times+" Last time it took "+seconds(wake.Last)+" s.", int(min(100*wake.Gone/wake.Last, 100))
+	}
+	fields := []string{"{site}", name, "{state}", state, "{title}", title, "{note}", note, "{times}", times, "{percent}", strconv.Itoa(percent)}
+	for i := 1; i < len(fields); i += 2 {
+		fields[i] = html.EscapeString(fields[i])
+	}
+	page := strings.NewReplacer(fields...).Replace(cmp.Or(wake.Template, waitingPage))
 	conn.Answer(response(h, statusUnavailable, "text/html", page,
-		"Retry-After: 2", "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; img-src data:"))
+		"Retry-After: 2", "Refresh: 2", "Content-Security-Policy: default-src 'none'; style-src 'unsafe-inline'; img-src data:"))
 }
 
 // refuse gives an HTTP client a 503, and resets any other.

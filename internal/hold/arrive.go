@@ -41,14 +41,16 @@ func (g *Gate) Greet(conn Conn) {
 		g.refuse(conn, refusedIgnored, "")
 	case h != nil && rules.WaitingPage && h.Browser && asleep():
 		g.wake(now, cause)
-		answerWaiting(conn, h, g.target.Name(), g.target.Failure(g.ctx))
+		answerWaiting(conn, h, g.target.Name(), g.target.Failure(g.ctx), rules.Page)
 	default:
 		if c.counts {
 			g.wake(now, cause)
 		} else {
 			c.deadline = now.Add(dialTimeout) // it may use a pod that is there, but not wait for one
 		}
-		c.mayBrowse = rules.WaitingPage && greeting.FirstByte.IsZero()
+		if rules.WaitingPage && greeting.FirstByte.IsZero() {
+			c.mayBrowse, c.page = true, new(rules.Page)
+		}
 		g.hold(c)
 	}
 }

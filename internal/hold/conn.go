@@ -68,7 +68,7 @@ func headOf(data []byte) (head *Head, settled bool) {
 	// Browsers send Sec-Fetch-Mode only to secure origins; elsewhere it takes both a browser's agent and its preference for HTML.
 	browser := string(r.Method) == "GET" && bytes.HasPrefix(r.Accept, []byte("text/html")) && bytes.HasPrefix(r.Agent, []byte("Mozilla/")) &&
 		(len(r.FetchMode) == 0 || string(r.FetchMode) == "navigate")
-	return &Head{Method: string(r.Method), Target: string(r.Target), Agent: string(r.Agent), Scraper: r.Scrape, Browser: browser}, true
+	return &Head{Method: string(r.Method), Target: string(r.Target), Agent: string(r.Agent), Host: string(r.Host), Scraper: r.Scrape, Browser: browser}, true
 }
 
 func (c tcpConn) Join(ctx context.Context, backend netip.AddrPort, inside bool, retired func() bool) (Pipe, error) {

@@ -9,6 +9,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/timing"
+	"lull.dev/lull/internal/wire"
 )
 
 const (
@@ -31,6 +32,7 @@ type held struct {
 	inside bool
 	// mayBrowse says that it would get the waiting page, had it spoken. Browsers connect ahead of their requests.
 	mayBrowse bool
+	page      *wire.Page
 	// presence is as of the last sweep. Room.mu covers it.
 	presence Presence
 }
@@ -265,7 +267,7 @@ func (g *Gate) sweep(offer Offer, now time.Time) {
 	if len(late)+len(browsing) > 0 {
 		failure := g.target.Failure(g.ctx)
 		for _, c := range browsing {
-			go answerWaiting(c.conn, browsers[c], g.target.Name(), failure)
+			go answerWaiting(c.conn, browsers[c], g.target.Name(), failure, *c.page)
 		}
 		for _, c := range late {
 			go g.refuse(c.conn, refusedTimeout, failure)

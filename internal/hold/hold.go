@@ -13,7 +13,7 @@ import (
 
 // Target is what one port stands for.
 type Target interface {
-	// Name is what a visitor is told that they wait for.
+	// Name is what a visitor who has come by an address is told that they wait for.
 	Name() string
 	// Workloads are those whose load the connections are. The first pays for their room, so there is at least one.
 	Workloads() []api.Ref
@@ -58,7 +58,7 @@ type Observer interface {
 
 // Head is what is needed of an HTTP/1 request.
 type Head struct {
-	Method, Target, Agent string
+	Method, Target, Agent, Host string
 	// Scraper says that it has a header that only scrapers send, and Browser that a person is looking at the answer.
 	Scraper, Browser bool
 }

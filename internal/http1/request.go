@@ -21,6 +21,8 @@ type Request struct {
 	// Size is that of the head, with its empty line.
 	Size              int
 	Accept, FetchMode []byte
+	// Host is the one that the client asked for, even through a proxy.
+	Host []byte
 	// Connection is that header's value, and ConnectionFrom and ConnectionTo are where its line begins and ends.
 	Connection                   []byte
 	ConnectionFrom, ConnectionTo int
@@ -73,6 +75,8 @@ func (r *Request) field(line []byte, at int) {
 	switch {
 	case is(name, "accept"):
 		r.Accept = bytes.TrimSpace(value)
+	case is(name, "x-forwarded-host"), is(name, "host") && r.Host == nil:
+		r.Host = bytes.TrimSpace(value)
 	case is(name, "sec-fetch-mode"):
 		r.FetchMode = bytes.TrimSpace(value)
 	case is(name, "content-length"):

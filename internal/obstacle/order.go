@@ -57,6 +57,23 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 	return Verdict{}, nil
 }
 
+// All gives what First would, and then all that it would give as each was mended. Errors count as nothing found.
+func All(s *cluster.Subject, around Around) []Verdict {
+	first, _ := First(s, around)
+	if !first.Found() || first.LeftAlone() {
+		return slices.DeleteFunc([]Verdict{first}, func(v Verdict) bool { return !v.Found() })
+	}
+	called, _ := around.APIServer()
+	rest := append(ofServices(s), Volumes(s), podNetwork(s), rollout(s), called, around.Stranded)
+	if problem, _ := around.Dependencies(); problem != "" {
+		rest = append(rest, invalid("%sdepends-on: %.800s", api.Prefix, problem))
+	}
+	if why, _ := around.Policy(); why != "" {
+		rest = append(rest, Verdict{Reason: api.ReasonNetworkPolicy, Message: why})
+	}
+	return append([]Verdict{first}, slices.DeleteFunc(rest, func(v Verdict) bool { return !v.Found() || v == first })...)
+}
+
 func invalid(format string, args ...any) Verdict {
 	return New(api.ReasonInvalidSetting, "Staying awake until this is corrected: "+format, args...)
 }

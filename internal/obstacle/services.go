@@ -61,9 +61,9 @@ func Route(ctx context.Context, s *cluster.Subject, network Network) (stranded V
 		switch {
 		case stranded.Found():
 		case finding.Lasting:
-			stranded = cannotWake(s, service, finding.Problem)
+			stranded = cannotWake(s, service, finding.Problem, true)
 		case finding.Problem != "" && !s.Covers(service):
-			stranded = cannotWake(s, service, withPlaceholderHint(s, service, finding.Problem))
+			stranded = cannotWake(s, service, withPlaceholderHint(s, service, finding.Problem), true)
 		}
 	}
 	return stranded, err
@@ -87,46 +87,59 @@ func Wakeable(s *cluster.Subject) bool {
 	})
 }
 
-func services(s *cluster.Subject) Verdict {
+func services(s *cluster.Subject) Verdict { return cmp.Or(ofServices(s)...) }
+
+func ofServices(s *cluster.Subject) (all []Verdict) {
 	for _, service := range clientServices(s) {
 		if serviceport.Headless(service) && len(s.Dependents)+len(s.GroupDependents) > 0 && !s.Covers(service) {
 			continue // depends-on does the waking
 		}
 		if why := unfitForAny(s, service); why != "" {
-			return cannotWake(s, service, why)
-		}
-		if why := unfitForActivator(s, service); why != "" && !s.Covers(service) {
-			return cannotWake(s, service, withPlaceholderHint(s, service, why))
+			all = append(all, cannotWake(s, service, why, readers.Exposed(service)))
+		} else if why := unfitForActivator(s, service); why != "" && !s.Covers(service) {
+			all = append(all, cannotWake(s, service, withPlaceholderHint(s, service, why), readers.Exposed(service)))
 		}
 	}
 	if s.Settings.Group == "" && !Wakeable(s) {
-		return New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
-			"Add one, put it in a %sgroup, name it in another workload's %[1]sdepends-on, or give it %[1]sawake-during.", api.Prefix)
+		all = append(all, New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
+			"Add one, put it in a %sgroup, name it in another workload's %[1]sdepends-on, or give it %[1]sawake-during.", api.Prefix))
 	}
 	if s.PlaceholderFor != "" && (len(s.Ordinals()) > limits.Placeholders || len(s.PlaceholderPorts()) > limits.PlaceholderPorts) {
-		return New(api.ReasonOverLimit, "It would need more than %d placeholders, one for each pod, or more than %d ports on each.", limits.Placeholders, limits.PlaceholderPorts)
+		all = append(all, New(api.ReasonOverLimit, "It would need more than %d placeholders, one for each pod, or more than %d ports on each.", limits.Placeholders, limits.PlaceholderPorts))
 	}
-	return Verdict{}
+	return all
 }
 
-func cannotWake(s *cluster.Subject, service *corev1.Service, why string) Verdict {
+// cannotWake does not offer to ignore a way in.
+func cannotWake(s *cluster.Subject, service *corev1.Service, why string, wayIn bool) Verdict {
+	if wayIn {
+		return New(api.ReasonUnsupported, "Service %s cannot wake it: %s.", service.Name, why)
+	}
 	return New(api.ReasonUnsupported, "Service %s cannot wake it: %s. If that Service need not wake it, set %signore-services: %s.",
 		service.Name, why, api.Prefix, strings.Join(append(slices.Clone(s.Settings.IgnoreServices), service.Name), ","))
 }
+
+// NodeLocal reports whether a client of the Service needs a pod on its own node.
+func NodeLocal(service *corev1.Service) bool {
+	return ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal && !serviceport.Headless(service)
+}
+
+// PlaceholderWouldDo is in the verdicts that allowing one would mend.
+const PlaceholderWouldDo = "A placeholder would do, but "
 
 func withPlaceholderHint(s *cluster.Subject, service *corev1.Service, why string) string {
 	switch {
 	case !s.Coverable(service):
 		return why + ". A placeholder would not do, since the Service selects by a label that the pod template lacks"
 	case s.NoPlaceholder != "":
-		return why + ". A placeholder would do, but " + s.NoPlaceholder
+		return why + ". " + PlaceholderWouldDo + s.NoPlaceholder
 	}
 	return why
 }
 
 // unfitForAny says why neither the activator nor a placeholder can stand in the Service.
 func unfitForAny(s *cluster.Subject, service *corev1.Service) string {
-	if ptr.Deref(service.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal && !serviceport.Headless(service) {
+	if NodeLocal(service) {
 		return "with internalTrafficPolicy: Local, a client needs a pod on its own node, and a wake may start them elsewhere; use Cluster"
 	}
 	for _, port := range service.Spec.Ports {

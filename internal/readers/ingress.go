@@ -129,9 +129,5 @@ func ingressProblem(ingress *networkingv1.Ingress, class *networkingv1.IngressCl
 
 // reaches reports whether the Ingress uses a port of the Service that the fault affects.
 func (c controller) reaches(ingress *networkingv1.Ingress, service *corev1.Service) bool {
-	return c.affects == nil || slices.ContainsFunc(backendsOf(ingress), func(backend *networkingv1.IngressServiceBackend) bool {
-		return backend.Name == service.Name && slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
-			return (port.Port == backend.Port.Number || port.Name != "" && port.Name == backend.Port.Name) && c.affects(service, port)
-		})
-	})
+	return c.affects == nil || slices.ContainsFunc(IngressPorts(ingress, service), func(port corev1.ServicePort) bool { return c.affects(service, port) })
 }

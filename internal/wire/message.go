@@ -166,6 +166,14 @@ func (s Sample) Bounded() Sample {
 		peer.Addr, peer.Path, peer.Agent = peer.Addr.WithZone(""), clip(peer.Path), clip(peer.Agent)
 		s.Peer = &peer
 	}
+	if s.Others != nil {
+		others := slices.Clone((*s.Others)[:min(len(*s.Others), MaxOthers)])
+		for i := range others {
+			o := &others[i]
+			o.Addr, o.Path, o.Agent, o.Ago = o.Addr.WithZone(""), clip(o.Path), "", min(max(o.Ago, 0), maxDuration)
+		}
+		s.Others = &others
+	}
 	return s
 }
 

@@ -80,6 +80,19 @@ type Rules struct {
 	HealthChecks healthcheck.Rules `json:"healthChecks"`
 	WakeTimeout  time.Duration     `json:"wakeTimeout"`
 	WaitingPage  bool              `json:"waitingPage,omitempty"`
+	// Page is what the waiting page shows.
+	Page Page `json:"page,omitzero"`
+}
+
+// Page is the state of a wake, in words fit for any client.
+type Page struct {
+	// Template is empty for the built-in one.
+	Template string `json:"template,omitempty"`
+	// Awaited ends the sentence "Waiting for".
+	Awaited string `json:"awaited,omitempty"`
+	// Gone is how long this wake has taken so far, and Last how long the one before took.
+	Gone time.Duration `json:"gone,omitempty"`
+	Last time.Duration `json:"last,omitempty"`
 }
 
 // Offer is where the connections of one port can go now.

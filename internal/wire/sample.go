@@ -29,6 +29,8 @@ type Sample struct {
 	Connections int `json:"connections,omitempty"`
 	// Peer caused the last activity.
 	Peer *Peer `json:"peer,omitempty"`
+	// Others are the rest of the recent peers.
+	Others *[]Caller `json:"others,omitempty"`
 	// Fault says why the meter cannot see. A sample with a fault proves nothing.
 	Fault string `json:"fault,omitempty"`
 
@@ -78,6 +80,26 @@ type Peer struct {
 	Agent string `json:"agent,omitempty"`
 	// Inside says that it sleeps together with the pod. Its traffic is load, but no activity, and so never leaves the sidecar.
 	Inside bool `json:"-"`
+}
+
+// Caller is a peer, with the time since its last activity.
+type Caller struct {
+	Peer
+	Ago time.Duration `json:"ago"`
+}
+
+// MaxOthers bounds those of a Sample.
+const MaxOthers = 8
+
+// Callers gives the Peer and the Others.
+func (s Sample) Callers() (callers []Caller) {
+	if s.Peer != nil {
+		callers = append(callers, Caller{*s.Peer, s.Quiet})
+	}
+	if s.Others != nil {
+		callers = append(callers, *s.Others...)
+	}
+	return callers
 }
 
 // Call is an address that a pod has connected to.

@@ -29,8 +29,7 @@ type Log struct {
 
 // rhythm is how often one peer comes.
 type rhythm struct {
-	addr        netip.Addr
-	port        uint16
+	wire.Peer
 	began, last time.Time
 	every       time.Duration
 }
@@ -51,8 +50,7 @@ func (l *Log) record(at time.Time, peer wire.Peer, fresh bool) {
 		return
 	}
 	r := l.rhythmOf(peer)
-	if at.Before(l.last) {
-		r.last = Later(r.last, at)
+	if at.Before(r.last) {
 		return
 	}
 	switch {
@@ -65,9 +63,11 @@ func (l *Log) record(at time.Time, peer wire.Peer, fresh bool) {
 		}
 		r.began, r.every = at, gap
 	}
-	r.last = at
 	peer.Every = r.every.Round(100 * time.Millisecond)
-	l.last, l.peer = at, peer
+	r.last, r.Peer = at, peer
+	if !at.Before(l.last) {
+		l.last, l.peer = at, peer
+	}
 }
 
 // rhythmOf finds the peer's entry, or gives it the stalest one.
@@ -75,7 +75,7 @@ func (l *Log) rhythmOf(peer wire.Peer) *rhythm {
 	stalest := &l.peers[0]
 	for i := range l.peers {
 		r := &l.peers[i]
-		if r.addr == peer.Addr && r.port == peer.Port {
+		if r.Addr == peer.Addr && r.Port == peer.Port {
 			return r
 		}
 		if r.last.Before(stalest.last) {
@@ -83,7 +83,7 @@ func (l *Log) rhythmOf(peer wire.Peer) *rhythm {
 		}
 	}
 	l.floor = Later(l.floor, stalest.last)
-	*stalest = rhythm{addr: peer.Addr, port: peer.Port}
+	*stalest = rhythm{Peer: peer}
 	return stalest
 }
 
@@ -95,10 +95,10 @@ func (l *Log) Forget(inside []netip.Addr, since time.Time) {
 	var latest wire.Peer
 	for i := range l.peers {
 		r := &l.peers[i]
-		if r.last.After(since) && slices.Contains(inside, r.addr) {
+		if r.last.After(since) && slices.Contains(inside, r.Addr) {
 			*r = rhythm{}
 		} else if r.last.After(l.last) {
-			l.last, latest = r.last, wire.Peer{Addr: r.addr, Port: r.port}
+			l.last, latest = r.last, r.Peer
 		}
 	}
 	if latest.Addr != l.peer.Addr {
@@ -111,6 +111,19 @@ func (l *Log) Last() (time.Time, wire.Peer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.last, l.peer
+}
+
+// Others gives the peers that have been active within a time, but for the last.
+func (l *Log) Others(within time.Duration, now time.Time) (others []wire.Caller) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range l.peers {
+		if ago := now.Sub(r.last); r.Addr.IsValid() && ago < within && (r.Addr != l.peer.Addr || r.Port != l.peer.Port) {
+			r.Agent, r.Path = "", r.Path[:min(len(r.Path), 100)]
+			others = append(others, wire.Caller{Peer: r.Peer, Ago: ago})
+		}
+	}
+	return others
 }
 
 // Reading is what a meter knows beyond the Log.

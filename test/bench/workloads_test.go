@@ -8,7 +8,9 @@ import (
 	"io"
 	"maps"
 	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,6 +60,9 @@ func TestScale(t *testing.T) {
 	}
 	memory, cpu := costs[1].mebibytes/costs[0].mebibytes, costs[1].millicores/costs[0].millicores
 	report(t, "Growth from 100 workloads to 1,000", fmt.Sprintf("memory %.1f×, CPU %.1f×", memory, cpu), "", "10×", max(memory, cpu) <= 10)
+	address, secret, _ := strings.Cut(e.StartUI(), "#")
+	state := harness.Request{URL: address + "state", Header: http.Header{"Authorization": {"Bearer " + secret}}}
+	t.Logf("the page's state took %s with the advice, and then %s", e.Do(state).Took, e.Do(state).Took)
 	wakeAtOnce(e, 200)
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -59,30 +58,21 @@ func TestWaitingPage(t *testing.T) {
 	web.EditPod(func(pod *corev1.PodTemplateSpec) {
 		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/seen"}}
 	})
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE " + web.Service.Spec.ClusterIP,
-		"--user-data-dir=" + browserProfile(e), "--remote-debugging-pipe",
+	tab := openTab(e, web.Service.Spec.ClusterIP, web.URL("/"))
+	tab.shows("Waking shop")
+	tab.shows("Waiting for a machine to run on.")
+	tab.shows("Last time it took")
+	visit := harness.Request{URL: web.URL("/"), Host: "shop.example", Header: http.Header{"Accept": {"text/html"}, "User-Agent": {"Mozilla/5.0"}}}
+	if reply, err := harness.Fetch(e.Ctx, visit); err != nil || !strings.Contains(string(reply.Body), "Waking shop.example") || strings.Contains(string(reply.Body), e.Namespace) {
+		t.Errorf("a visitor by name got %q (%v)", reply.Body, err)
 	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox")
-	}
-	tab := openTab(e, e.Command("chromium", args...), web.URL("/"))
-	shows := func(want string) {
-		t.Helper()
-		e.Eventually("the browser to show "+want, func() error {
-			text, err := tab.evaluate("document.body.innerText")
-			return harness.Expect(err == nil && strings.Contains(text, want), "it shows %q (%v)", text, err)
-		})
-	}
-	shows("Waking shop")
 	if fetched, err := tab.evaluate(`performance.getEntriesByType("resource").map(r => r.name).filter(n => !n.endsWith("favicon.ico")).join()`); err == nil && fetched != "" {
 		t.Errorf("the page fetched %s", fetched)
 	}
 	e.Eventually("the wake's pod", func() error { return harness.Expect(len(web.Pods()) == 1, "there is none") })
 	pod := &web.Pods()[0]
 	e.Edit(pod, func() { pod.Spec.SchedulingGates = nil })
-	shows(`"pod":"shop-`)
+	tab.shows(`"pod":"shop-`)
 }
 
 func TestFailedWakeGivesItsCause(t *testing.T) {

@@ -119,7 +119,7 @@ func TestScraperIsNamedAndCanBeIgnored(t *testing.T) {
 		scraper.T = e.T
 		scraper.Deploy("scraper-"+caseName(e), harness.NoService, harness.Args("-get="+url, "-every=1200ms"))
 	}
-	followAdvice := func(e *harness.Env, web *harness.Workload, port int32, setting string) {
+	ignoreAsOffered := func(e *harness.Env, web *harness.Workload, port int32, setting string) {
 		activity := web.WaitSleeper("naming the scraper", func(s v1alpha1.SleeperStatus) bool {
 			return s.LastActivity != nil && s.LastActivity.Every != nil && strings.HasPrefix(s.LastActivity.Pod, monitoring.Namespace+"/scraper-")
 		}).Status.LastActivity
@@ -135,7 +135,7 @@ func TestScraperIsNamedAndCanBeIgnored(t *testing.T) {
 		"serving-port": func(e *harness.Env) {
 			web := e.Deploy("serving")
 			scrape(e, web.URL("/metrics"))
-			followAdvice(e, web, app.PortHTTP, "ignore-from")
+			ignoreAsOffered(e, web, app.PortHTTP, "ignore-from")
 		},
 		"metrics-port": func(e *harness.Env) {
 			web := e.Deploy("metrics", harness.Ports("http", "metrics"))

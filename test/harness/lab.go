@@ -73,7 +73,9 @@ func (e *Env) output(cmd *exec.Cmd) (stdout, stderr string) {
 func (e *Env) Start(cmd *exec.Cmd) (stop func()) {
 	e.T.Helper()
 	var output bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &output, &output
+	if cmd.Stderr = &output; cmd.Stdout == nil {
+		cmd.Stdout = &output
+	}
 	cmd.SysProcAttr.Setsid = true // a share of the processor of its own, where the kernel gives those to sessions
 	e.Must(cmd.Start())
 	stop = func() {

@@ -209,6 +209,10 @@ livenessProbe:
 {{- $pod := dict "image" (include "lull.sidecarImage" .) "pullPolicy" .Values.image.pullPolicy "pullSecrets" .Values.sidecar.pullSecrets }}
 - {{ merge $pod (dict "resources" $resources "priorityClassName" (include "lull.placeholderPriority" .)) | toJson | print "--placeholder=" | quote }}
 {{- end }}
+{{- with .Values.waitingPage }}
+{{- /* Kubernetes would expand $(NAME) in an argument. */}}
+- {{ replace "$" "$$" . | print "--waiting-page=" | toJson }}
+{{- end }}
 - --max-held={{ int .Values.controller.maxHeld }}
 - --pprof={{ .Values.controller.pprof }}
 - --openshift={{ .Values.openshift.enabled }}

@@ -14,3 +14,6 @@ data:
   enforceNetworkPolicy: {{ dig "networkPolicy" "enforce" true .Values.AsMap | quote }}
   placeholders: {{ include "lull.placeholders" . | default "false" | quote }}
   patchedKinds: {{ include "lull.patchedKinds" . | quote }}
+  {{- range $name, $price := .Values.prices }}
+  prices.{{ $name }}: {{ quote $price }}
+  {{- end }}

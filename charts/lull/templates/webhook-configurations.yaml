@@ -73,9 +73,10 @@ webhooks:
         expression: >-
           [object.metadata.?labels, object.metadata.?annotations,
            object.?spec.?template.?metadata.?labels, object.?spec.?template.?metadata.?annotations]
-          .exists(pairs, pairs.orValue({}).exists(key, key.lowerAscii().startsWith('lull.dev/')))
+          .exists(pairs, pairs.orValue({}).exists(key, key.lowerAscii().matches('^lull[./]')))
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces], scope: Cluster}
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [services], scope: Namespaced}
       - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], scope: Namespaced}
       - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], scope: Namespaced}
       {{- range include "lull.patchedKinds" . | fromJsonArray | concat .Values.extraKinds }}

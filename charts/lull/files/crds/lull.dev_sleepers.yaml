@@ -115,6 +115,48 @@ spec:
                 - undone
                 - until
                 type: object
+              callers:
+                description: Callers are all that were active within idle-after, the
+                  latest first. They are as of LastActivity.
+                items:
+                  description: Activity says who used a workload, and when.
+                  properties:
+                    every:
+                      description: Every is how often this peer comes back.
+                      type: string
+                    ignoreWith:
+                      description: IgnoreWith is the annotation that would keep this
+                        traffic from counting. It is absent where that could shut
+                        out real clients.
+                      type: string
+                    path:
+                      description: Path is that of its last request. Only the http
+                        meter knows it.
+                      type: string
+                    peer:
+                      description: Peer is the other end's address.
+                      type: string
+                    pod:
+                      description: Pod is the peer as namespace/name, where it is
+                        a pod.
+                      type: string
+                    port:
+                      format: int32
+                      type: integer
+                    relayed:
+                      description: Relayed says that the peer is Lull, for a client
+                        that came during a wake.
+                      type: boolean
+                    time:
+                      format: date-time
+                      type: string
+                    workload:
+                      description: Workload is that pod's, as Kind/name.
+                      type: string
+                  required:
+                  - time
+                  type: object
+                type: array
               calls:
                 description: Calls are the workloads that it has called in its recent
                   wakes, which wake with it.
@@ -199,6 +241,29 @@ spec:
               group:
                 description: Group is the SleepGroup that it is a member of.
                 type: string
+              history:
+                description: History has the sleeps of the last week, oldest first.
+                  Past MaxHistory, the oldest go.
+                items:
+                  description: Nap is one sleep, and the wake that ended it.
+                  properties:
+                    cause:
+                      description: Cause says who or what woke it.
+                      type: string
+                    slept:
+                      format: date-time
+                      type: string
+                    took:
+                      description: Took is the time from the scale-up until a pod
+                        was ready.
+                      type: string
+                    woke:
+                      format: date-time
+                      type: string
+                  required:
+                  - slept
+                  type: object
+                type: array
               lastActivity:
                 description: LastActivity is the last traffic that counted. Under
                   steady traffic it lags by up to a minute.
@@ -208,7 +273,12 @@ spec:
                     type: string
                   ignoreWith:
                     description: IgnoreWith is the annotation that would keep this
-                      traffic from counting.
+                      traffic from counting. It is absent where that could shut out
+                      real clients.
+                    type: string
+                  path:
+                    description: Path is that of its last request. Only the http meter
+                      knows it.
                     type: string
                   peer:
                     description: Peer is the other end's address.
@@ -220,8 +290,15 @@ spec:
                   port:
                     format: int32
                     type: integer
+                  relayed:
+                    description: Relayed says that the peer is Lull, for a client
+                      that came during a wake.
+                    type: boolean
                   time:
                     format: date-time
+                    type: string
+                  workload:
+                    description: Workload is that pod's, as Kind/name.
                     type: string
                 required:
                 - time
@@ -308,6 +385,9 @@ spec:
                     description: Placeholders is what those have requested during
                       the sleeps that have ended.
                     properties:
+                      gpuSeconds:
+                        format: int64
+                        type: integer
                       mebibyteSeconds:
                         format: int64
                         type: integer
@@ -325,6 +405,9 @@ spec:
                   slept:
                     description: Slept totals the sleeps that have ended.
                     properties:
+                      gpuSeconds:
+                        format: int64
+                        type: integer
                       mebibyteSeconds:
                         format: int64
                         type: integer
@@ -339,6 +422,9 @@ spec:
                     description: WouldHaveSlept is the same for the quiet times that
                       dry-run has seen.
                     properties:
+                      gpuSeconds:
+                        format: int64
+                        type: integer
                       mebibyteSeconds:
                         format: int64
                         type: integer

@@ -1,0 +1,209 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
+	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/netpol"
+	"lull.dev/lull/internal/obstacle"
+	"lull.dev/lull/internal/readers"
+)
+
+// blocker keeps a workload awake whatever its traffic.
+type blocker struct {
+	Reason  api.Reason `json:"reason"`
+	Message string     `json:"message"`
+}
+
+// remedy is a command, with what it assumes. Where there is none to give, it has only words.
+type remedy struct{ words, command string }
+
+// cure gathers the remedies for one workload. Those that are annotations of it make one command.
+type cure struct {
+	ref      api.Ref
+	remedies []remedy
+	changes  map[string][]string
+	assumes  []string
+}
+
+func (c *cure) run(words, format string, args ...any) {
+	c.remedies = append(c.remedies, remedy{words, fmt.Sprintf(format, args...)})
+}
+
+// set with no value removes the setting. The values of one setting add up.
+func (c *cure) set(words, name, value string) {
+	for item := range strings.SplitSeq(value, ",") {
+		if !slices.Contains(c.changes[name], item) {
+			c.changes[name] = append(c.changes[name], item)
+		}
+	}
+	if !slices.Contains(c.assumes, words) {
+		c.assumes = append(c.assumes, words)
+	}
+}
+
+func (c *cure) group() {
+	c.run("have the namespace sleep and wake as one, so that calls within it do not count, and workers need no Service",
+		"kubectl annotate --overwrite namespace/%s %sgroup=all", c.ref.Namespace, api.Prefix)
+}
+
+// remediesFor takes nil for a workload that could not be read.
+func remediesFor(ref api.Ref, f *forecast, blockers []blocker, callers []v1alpha1.Activity, grouped bool) []remedy {
+	c := &cure{ref: ref, changes: map[string][]string{}}
+	on := fmt.Sprintf("%s -n %s", short(ref), ref.Namespace)
+	for _, b := range blockers {
+		switch _, manifest := netpol.Split(b.Message); {
+		case manifest != "":
+			c.run("admit Lull beside the policy that is in the way", "echo %s | kubectl apply -f -", quote(manifest))
+		case b.Reason == api.ReasonNoService && !grouped:
+			c.group()
+		case b.Reason == api.ReasonSleepDisabled:
+			c.set("let it sleep", "idle-after", "15m")
+		case b.Reason == api.ReasonWouldIdle:
+			c.set("end its dry run", "dry-run", "false")
+		case b.Reason == api.ReasonRollingOut:
+			c.run("if its rollout is stuck, go back to what serves", "kubectl rollout undo %s", on)
+		case b.Reason == api.ReasonSidecarMissing:
+			c.run("give its pods the sidecar", "kubectl rollout restart %s", on)
+		}
+	}
+	if f != nil && len(f.Blockers) > 0 {
+		c.mendObjects(f, on)
+	}
+	for i := range callers {
+		c.mendCaller(&callers[i], grouped)
+	}
+	if len(c.changes) > 0 {
+		var changes []string
+		for _, name := range slices.Sorted(maps.Keys(c.changes)) {
+			if value := strings.Join(c.changes[name], ","); value == "" {
+				changes = append(changes, quote(api.Prefix+name+"-"))
+			} else {
+				changes = append(changes, quote(api.Prefix+name+"="+value))
+			}
+		}
+		c.run(strings.Join(c.assumes, ", and "), "kubectl annotate --overwrite %s %s", on, strings.Join(changes, " "))
+	}
+	return c.remedies
+}
+
+func (c *cure) mendObjects(f *forecast, on string) {
+	s := f.subject
+	for _, problem := range s.Problems {
+		if problem.Source == settings.FromWorkload {
+			c.set("remove the setting that cannot be read, unless you correct it", problem.Name, "")
+		} else if problem.Source == settings.FromNamespace {
+			c.run("remove the setting that cannot be read, unless you correct it", "kubectl annotate namespace/%s %s", c.ref.Namespace, quote(api.Prefix+problem.Name+"-"))
+		}
+	}
+	if s.LosesVolumes {
+		c.run("keep its volumes at a scale-down", "kubectl patch %s --type=merge -p %s", on, quote(`{"spec":{"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}`))
+	}
+	for _, service := range s.Services {
+		if obstacle.NodeLocal(service) && !slices.Contains(s.Settings.IgnoreServices, service.Name) {
+			c.run("if its clients may use a pod on another node", "kubectl patch service/%s -n %s -p %s", service.Name, service.Namespace, quote(`{"spec":{"internalTrafficPolicy":"Cluster"}}`))
+		}
+	}
+	needsOne := slices.ContainsFunc(f.Blockers, func(b blocker) bool { return strings.Contains(b.Message, obstacle.PlaceholderWouldDo) })
+	if needsOne && s.Settings.Placeholder == settings.PlaceholderNever {
+		c.set("allow it a placeholder", "placeholder", "auto")
+	}
+}
+
+func (c *cure) mendCaller(a *v1alpha1.Activity, grouped bool) {
+	who := callerName(c.ref.Namespace, a)
+	key, value, offered := strings.Cut(a.IgnoreWith, ": ")
+	switch {
+	case offered:
+		c.set("if "+who+" should neither keep it awake nor wake it", strings.TrimPrefix(key, api.Prefix), value)
+	case a.Every == nil:
+	case strings.HasPrefix(a.Pod, c.ref.Namespace+"/") && !a.Relayed && !readers.NamesProxy(a.Workload):
+		if !grouped {
+			c.group()
+		}
+	default:
+		c.remedies = append(c.remedies, remedy{words: fmt.Sprintf("%s may carry real clients, so do not ignore it. If a page or a monitor polls one path, "+
+			"set both %smeter=http and %[2]signore-paths=%s, and restart the pods: the default meter cannot see paths. "+
+			"At zero that poll gets a plain 200 ok from Lull, and no answer from the app", who, api.Prefix, cmp.Or(strings.TrimSuffix(a.Path, "/"), "PATH"))})
+	}
+}
+
+// script lays remedies out to be pasted into a shell, each once.
+func script(remedies []remedy) (lines []string) {
+	for i, r := range remedies {
+		if slices.Index(remedies, r) < i {
+			continue
+		}
+		lines = append(lines, "# "+strings.Map(inert, r.words))
+		if r.command != "" {
+			lines = append(lines, r.command)
+		}
+	}
+	return lines
+}
+
+// inert takes out what a shell would act on. Some, such as an interactive zsh, know no comments.
+func inert(r rune) rune {
+	if strings.ContainsRune("\n$`;|&<>()'\"\\!", r) {
+		return -1
+	}
+	return r
+}
+
+func commands(remedies []remedy) []string {
+	return slices.DeleteFunc(script(remedies), func(line string) bool { return strings.HasPrefix(line, "#") })
+}
+
+func (p *plugin) printRemedies(remedies []remedy) {
+	if len(remedies) > 0 {
+		p.printf("\nTo let it sleep:\n%s", indent(strings.Join(script(remedies), "\n"), "  "))
+	}
+}
+
+// remedies are for all that the forecast has found.
+func (f *forecast) remedies() []remedy {
+	if f.Outcome == leftAlone {
+		return nil
+	}
+	blockers := f.Blockers
+	if f.Reason == api.ReasonWouldIdle {
+		blockers = []blocker{{Reason: f.Reason}}
+	}
+	return remediesFor(f.Workload, f, blockers, f.Callers, f.subject.Settings.Group != "")
+}
+
+func callerName(namespace string, a *v1alpha1.Activity) string {
+	from, pod, _ := strings.Cut(a.Pod, "/")
+	name := strings.ToLower(cmp.Or(a.Workload, "pod/"+pod))
+	switch {
+	case a.Relayed:
+		return "a client that came during a wake"
+	case a.Pod == "":
+		return a.Peer
+	case from == namespace:
+		return name
+	}
+	return name + " of namespace " + from
+}
+
+func describeCaller(namespace string, a *v1alpha1.Activity) string {
+	text := callerName(namespace, a)
+	if a.Port != 0 {
+		text += fmt.Sprintf(", on port %d", a.Port)
+	}
+	if a.Path != "" {
+		text += ", for " + a.Path
+	}
+	if a.Every != nil {
+		text += ", every " + duration.HumanDuration(a.Every.Duration)
+	}
+	return text
+}
