@@ -98,10 +98,12 @@ func remediesFor(ref api.Ref, f *forecast, blockers []blocker, callers []v1alpha
 func (c *cure) mendObjects(f *forecast, on string) {
 	s := f.subject
 	for _, problem := range s.Problems {
-		if problem.Source == settings.FromWorkload {
-			c.set("remove the setting that cannot be read, unless you correct it", problem.Name, "")
-		} else if problem.Source == settings.FromNamespace {
-			c.run("remove the setting that cannot be read, unless you correct it", "kubectl annotate namespace/%s %s", c.ref.Namespace, quote(api.Prefix+problem.Name+"-"))
+		const words = "remove the setting that cannot be read, unless you correct it"
+		switch problem.Source {
+		case settings.FromWorkload:
+			c.set(words, problem.Name, "")
+		case settings.FromNamespace:
+			c.run(words, "kubectl annotate namespace/%s %s", c.ref.Namespace, quote(api.Prefix+problem.Name+"-"))
 		}
 	}
 	if s.LosesVolumes {

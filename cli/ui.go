@@ -131,7 +131,7 @@ func (o *overview) State(ctx context.Context) (ui.State, error) {
 }
 
 func (o *overview) worth(t tally) string {
-	text := fmt.Sprintf("%s asleep · saved %s core-hours, %s GiB-hours", percent(t.Share), decimal(t.Net.CPU), decimal(t.Net.Memory))
+	text := fmt.Sprintf("asleep %s of the time · saved %s core-hours, %s GiB-hours", percent(t.Share), decimal(t.Net.CPU), decimal(t.Net.Memory))
 	if t.Net.GPU > 0 {
 		text += ", " + decimal(t.Net.GPU) + " GPU-hours"
 	}

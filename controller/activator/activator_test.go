@@ -269,7 +269,7 @@ func TestABrowserThatConnectsAheadGetsTheWaitingPage(t *testing.T) {
 	browser := r.send(r.open("web"), "")
 	r.waitHeld("web", 1)
 	_, _ = io.WriteString(browser, "GET / HTTP/1.1\r\nUser-Agent: Mozilla/5.0\r\nAccept: text/html,*/*\r\n\r\n") // a failure shows in the answer
-	if got := browser.answer(); !strings.Contains(got, "Waking web") {
+	if got := browser.answer(); !strings.Contains(got, "web cannot start") {
 		t.Errorf("got %q", got)
 	}
 	r.waitHeld("web", 0)
