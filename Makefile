@@ -104,7 +104,7 @@ e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh
 down: ## Remove the lab LAB=name
 	$(lab) down
 
-demo: $(if $(CONTEXT),,demo-prerequisites $(filter image,$(built))) ## Watch a workload sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
+demo: $(if $(CONTEXT),,demo-prerequisites $(filter image,$(built))) ## Watch an environment sleep and wake, in a lab or with CONTEXT=name IMAGE=ref
 	test/demo/demo.sh
 
 demo-prerequisites:

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -63,6 +64,8 @@ func remediesFor(ref api.Ref, f *forecast, blockers []blocker, callers []v1alpha
 		switch _, manifest := netpol.Split(b.Message); {
 		case manifest != "":
 			c.run("admit Lull beside the policy that is in the way", "echo %s | kubectl apply -f -", quote(manifest))
+		case b.Reason == api.ReasonNoService && f != nil && obstacle.Tunnel(f.subject):
+			c.set("keep this way in awake, and out of any group", "group", "none")
 		case b.Reason == api.ReasonNoService && !grouped:
 			c.group()
 		case b.Reason == api.ReasonSleepDisabled:
@@ -180,6 +183,11 @@ func (f *forecast) remedies() []remedy {
 		blockers = []blocker{{Reason: f.Reason}}
 	}
 	return remediesFor(f.Workload, f, blockers, f.Callers, f.subject.Settings.Group != "")
+}
+
+// steady reports whether a caller comes back on a rhythm, and has not stopped. A Sleeper lags by up to a minute.
+func steady(a *v1alpha1.Activity, now time.Time) bool {
+	return a.Every != nil && now.Sub(a.Time.Time) < 2*a.Every.Duration+90*time.Second
 }
 
 func callerName(namespace string, a *v1alpha1.Activity) string {

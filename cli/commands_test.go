@@ -202,3 +202,12 @@ func TestWhatAWakeOrASleepCostsIsNamed(t *testing.T) {
 		r.run(line)
 	}
 }
+
+func TestForecastOfAGroup(t *testing.T) {
+	worker := func(a *app) { a.service = nil }
+	r := newRig(t, installed(t), namespace("shop", true), newApp("shop/web", scraped), newApp("shop/db"), newApp("shop/mailer", worker),
+		newApp("shop/tunnel", worker, func(a *app) {
+			a.deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: "main", Image: "cloudflare/cloudflared:1"}}
+		}))
+	r.run("enable --dry-run --group")
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -109,7 +110,7 @@ func (p *plugin) forecastWhere(ctx context.Context, in *installation, namespace 
 		if sleeper := view.Sleeper(ctx, ref); sleeper != nil {
 			f.Callers = sleeper.Status.Callers
 		}
-		f.judge(in.paused)
+		f.judge(in.paused, p.now())
 		all = append(all, f)
 	}
 	spread(all)
@@ -149,7 +150,7 @@ func spread(all []forecast) {
 	}
 }
 
-func (f *forecast) judge(paused bool) {
+func (f *forecast) judge(paused bool, now time.Time) {
 	set := &f.subject.Settings
 	all := obstacle.All(f.subject, obstacle.Around{
 		Dependencies: func() (string, error) { return f.dependencies, nil },
@@ -166,7 +167,7 @@ func (f *forecast) judge(paused bool) {
 			f.Blockers = append(f.Blockers, blocker(v))
 		}
 	}
-	steady := slices.IndexFunc(f.Callers, func(a v1alpha1.Activity) bool { return a.Every != nil && a.Every.Duration < set.IdleAfter })
+	caller := slices.IndexFunc(f.Callers, func(a v1alpha1.Activity) bool { return steady(&a, now) && a.Every.Duration < set.IdleAfter })
 	f.Outcome = staysAwake
 	switch {
 	case found.LeftAlone():
@@ -177,8 +178,8 @@ func (f *forecast) judge(paused bool) {
 		f.Reason, f.Message = found.Reason, found.Message
 	case set.DryRun:
 		f.Reason, f.Message = api.ReasonWouldIdle, api.Prefix+"dry-run is set, so Lull would only report."
-	case steady >= 0:
-		f.Reason, f.Message = api.ReasonActive, "It is called more often than idle-after: "+describeCaller(f.Workload.Namespace, &f.Callers[steady])+"."
+	case caller >= 0:
+		f.Reason, f.Message = api.ReasonActive, "It is called more often than idle-after: "+describeCaller(f.Workload.Namespace, &f.Callers[caller])+"."
 	default:
 		f.Outcome, f.Message = wouldSleep, fmt.Sprintf("After %s without traffic.", duration.HumanDuration(set.IdleAfter))
 	}

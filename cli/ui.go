@@ -166,7 +166,7 @@ func (o *overview) row(s *v1alpha1.Sleeper, f *forecast) ui.Workload {
 		w.Causes = append(w.Causes, prose)
 	}
 	for i := range e.Callers {
-		if e.Callers[i].Every != nil {
+		if steady(&e.Callers[i], o.now()) {
 			w.Causes = append(w.Causes, "Called by "+describeCaller(s.Namespace, &e.Callers[i])+".")
 		}
 	}

@@ -22,7 +22,7 @@ type peer struct{ conn *wire.Conn }
 
 // report sends the entries, if there are any. p may then be nil.
 func (p *peer) report(ref api.Ref, entries []wire.Entry) {
-	for part := range slices.Chunk(entries, wire.MaxEntries) {
+	for part := range slices.Chunk(entries, wire.ReportEntries) {
 		p.conn.Post(wire.Message{Workload: ref, Report: part})
 	}
 }

@@ -87,6 +87,11 @@ func Wakeable(s *cluster.Subject) bool {
 	})
 }
 
+// Tunnel reports whether visitors may reach the workload in a way that Lull cannot see.
+func Tunnel(s *cluster.Subject) bool {
+	return readers.IsProxy(&corev1.Pod{ObjectMeta: s.Template.ObjectMeta, Spec: s.Template.Spec}) && !Wakeable(s)
+}
+
 func services(s *cluster.Subject) Verdict { return cmp.Or(ofServices(s)...) }
 
 func ofServices(s *cluster.Subject) (all []Verdict) {
@@ -100,7 +105,10 @@ func ofServices(s *cluster.Subject) (all []Verdict) {
 			all = append(all, cannotWake(s, service, withPlaceholderHint(s, service, why), readers.Exposed(service)))
 		}
 	}
-	if s.Settings.Group == "" && !Wakeable(s) {
+	if Tunnel(s) && s.Settings.Group != "" {
+		all = append(all, New(api.ReasonNoService, "It looks like a tunnel or a proxy, and no Service leads to it, so its visitors could not wake its group. "+
+			"Set %sgroup: none on it, and they count as callers from outside.", api.Prefix))
+	} else if s.Settings.Group == "" && !Wakeable(s) {
 		all = append(all, New(api.ReasonNoService, "No Service leads to it, but for ports that are ignored or are named for metrics or health, so nothing could wake it. "+
 			"Add one, put it in a %sgroup, name it in another workload's %[1]sdepends-on, or give it %[1]sawake-during.", api.Prefix))
 	}

@@ -19,6 +19,8 @@ func TestEachOutlastsWhatItCovers(t *testing.T) {
 		"a port is not given out again while a load balancer may still use it":                     {LoadBalancedStallLimit, PortLinger},
 		"a controller that is only busy keeps the connections that wait for it":                    {5 * Heartbeat, PorterPatience},
 		"a leader has stopped acting before the next can begin":                                    {RenewDeadline + LeaseRetry, LeaseDuration},
+		"a placeholder waits for a replica that is judging its client":                             {UnknownSource, AnswerPatience},
+		"a placeholder outlasts the answers that name it":                                          {DNSTTL, PlaceholderLinger},
 		"a leader gets several tries to renew":                                                     {3 * LeaseRetry, RenewDeadline},
 		"a stopping replica serves until a new leader has withdrawn it, and proxies have followed": {LeaseDuration + RoutingGrace, ControllerStop},
 		"a stopping webhook serves until proxies have followed":                                    {RoutingGrace, WebhookStop},

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -153,8 +154,11 @@ func TestDelayShowsAStallButNotDrift(t *testing.T) {
 func TestTheLargestReportFits(t *testing.T) {
 	text := strings.Repeat("\x00", 10_000) // each byte takes six in JSON
 	sample := Sample{Pod: text, Fault: text, RPS: math.Inf(1), Peer: &Peer{Addr: netip.IPv6LinkLocalAllNodes(), Path: text, Agent: text}}
+	long := netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff")
+	sample.Calls = new(slices.Repeat([]Call{{long, true}}, 100))
+	sample.Others = new(slices.Repeat([]Caller{{Peer{Addr: long, Port: 65535, Outbound: true, Every: math.MinInt64, Path: text, Agent: text}, maxDuration}}, 100))
 	var message Message
-	for range MaxEntries {
+	for range ReportEntries {
 		message.Report = append(message.Report, Entry{Sample: sample.Bounded()})
 	}
 	near, far := net.Pipe()

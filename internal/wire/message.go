@@ -126,8 +126,12 @@ type Entry struct {
 	Addrs []netip.Addr `json:"addrs,omitempty"`
 }
 
-// MaxEntries keeps a Report of the largest samples within MaxReportFrame.
-const MaxEntries = 50
+const (
+	// ReportEntries keeps a Report of the largest samples within MaxReportFrame.
+	ReportEntries = 25
+	// MaxEntries is what a receiver takes. Older sidecars send so many.
+	MaxEntries = 50
+)
 
 const (
 	maxText = 200
@@ -170,7 +174,7 @@ func (s Sample) Bounded() Sample {
 		others := slices.Clone((*s.Others)[:min(len(*s.Others), MaxOthers)])
 		for i := range others {
 			o := &others[i]
-			o.Addr, o.Path, o.Agent, o.Ago = o.Addr.WithZone(""), clip(o.Path), "", min(max(o.Ago, 0), maxDuration)
+			o.Addr, o.Path, o.Agent, o.Ago = o.Addr.WithZone(""), "", "", min(max(o.Ago, 0), maxDuration)
 		}
 		s.Others = &others
 	}

@@ -29,7 +29,7 @@ type Sample struct {
 	Connections int `json:"connections,omitempty"`
 	// Peer caused the last activity.
 	Peer *Peer `json:"peer,omitempty"`
-	// Others are the rest of the recent peers.
+	// Others are the rest of the recent peers, without Path and Agent.
 	Others *[]Caller `json:"others,omitempty"`
 	// Fault says why the meter cannot see. A sample with a fault proves nothing.
 	Fault string `json:"fault,omitempty"`

@@ -119,7 +119,7 @@ func (l *Log) Others(within time.Duration, now time.Time) (others []wire.Caller)
 	defer l.mu.Unlock()
 	for _, r := range l.peers {
 		if ago := now.Sub(r.last); r.Addr.IsValid() && ago < within && (r.Addr != l.peer.Addr || r.Port != l.peer.Port) {
-			r.Agent, r.Path = "", r.Path[:min(len(r.Path), 100)]
+			r.Agent, r.Path = "", ""
 			others = append(others, wire.Caller{Peer: r.Peer, Ago: ago})
 		}
 	}

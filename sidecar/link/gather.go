@@ -164,7 +164,7 @@ func (l *link) flush(entries ...wire.Entry) {
 			entries, f.unsent = append(entries, wire.Entry{Sample: f.latest, Age: time.Since(f.taken)}), false
 		}
 	}
-	for part := range slices.Chunk(entries, wire.MaxEntries) {
+	for part := range slices.Chunk(entries, wire.ReportEntries) {
 		l.toController.Post(wire.Message{Report: part})
 	}
 }

@@ -26,6 +26,7 @@ func TestAPreviewEnvironmentSleepsAndWakesAsOne(t *testing.T) {
 	for _, w := range members {
 		w.WaitAsleep()
 	}
+	e.RollController() // the order of the start must survive it
 	redis.StaysAsleep(10 * time.Second)
 	if got := e.Kubectl("get", "cronjob", "tick", "--output=jsonpath={.spec.suspend}"); got != "true" {
 		t.Errorf("the CronJob's suspend is %s", got)
