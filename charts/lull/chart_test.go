@@ -156,12 +156,23 @@ func TestTheWebhookUnderstandsItsArguments(t *testing.T) {
 	}
 }
 
+func TestAWaitingPageAndPricesArriveAsTyped(t *testing.T) {
+	r := render("--set-literal", "waitingPage=<p class=\"{state}\">\n$(POD_IP)", "--set", "prices.cpu=0.03")
+	if args := get[appsv1.Deployment](r, "Deployment/lull-controller").Spec.Template.Spec.Containers[0].Args; !slices.Contains(args, "--waiting-page=<p class=\"{state}\">\n$$(POD_IP)") {
+		t.Errorf("the arguments are %q", args)
+	}
+	if data := get[corev1.ConfigMap](r, "ConfigMap/lull").Data; data["prices.cpu"] != "0.03" {
+		t.Errorf("the ConfigMap has %q", data)
+	}
+}
+
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for value, word := range map[string]string{
 		"pasued=true":                    "pasued",
 		"defaults.idle-aftr=1h":          "idle-aftr",
 		"defaults.idle-after=soon":       "idle-after",
 		"defaults.meter=tcp":             "meter",
+		"prices.cpu=cheap":               "cpu",
 		"certs.mode=vault":               "mode",
 		"routingGrace=2":                 "routingGrace",
 		"controller.replicas=0":          "replicas",

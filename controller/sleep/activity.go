@@ -112,12 +112,24 @@ func describe(s *Snapshot, peer *wire.Peer, from origin, at time.Time) v1alpha1.
 	case ownPath && strings.HasPrefix(path, "/metrics"):
 		ignore("ignore-paths", path)
 	case from.relay, peer.Addr.IsLoopback(): // a real client through Lull, or any port-forward
+	case peer.Outbound && servesPort(s, a.Port): // the setting would cover its own clients too
 	case peer.Outbound || isMetricsPort(s, a.Port):
 		ignore("ignore-ports", fmt.Sprint(peer.Port))
 	case from.pod != nil && from.pod.Namespace != s.Ref.Namespace && a.Every != nil && !from.wayIn:
 		ignore("ignore-from", from.pod.Namespace)
 	}
 	return a
+}
+
+// servesPort reports whether the number is that of a Service's port, or of its target.
+func servesPort(s *Snapshot, number int32) bool {
+	declared := cluster.Ports(&s.Template.Spec)
+	return slices.ContainsFunc(s.Services, func(service *corev1.Service) bool {
+		return slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool {
+			target, _ := serviceport.Target(port, declared)
+			return port.Port == number || target == number
+		})
+	})
 }
 
 // isMetricsPort reports whether the port is named for metrics, and is not the only one.

@@ -35,6 +35,7 @@ func TestHistoryIsABoundedWeek(t *testing.T) {
 
 func TestNoWayInAndNoAddressIsOfferedToBeIgnored(t *testing.T) {
 	s := &Snapshot{Subject: &cluster.Subject{Managed: &cluster.Managed{Workload: &cluster.Workload{Ref: clustertest.Ref("web")}}}}
+	s.Services = []*corev1.Service{{Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}}
 	in := func(namespace string) *corev1.Pod {
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
 	}
@@ -45,15 +46,16 @@ func TestNoWayInAndNoAddressIsOfferedToBeIgnored(t *testing.T) {
 		from origin
 		want string
 	}{
-		"a monitor":          {steady, origin{pod: in("monitoring")}, "lull.dev/ignore-from: monitoring"},
-		"a single call":      {with(func(p *wire.Peer) { p.Every = 0 }), origin{pod: in("monitoring")}, ""},
-		"an ingress":         {steady, origin{pod: in("edge"), wayIn: true}, ""},
-		"a node or old pod":  {steady, origin{}, ""},
-		"a neighbour":        {steady, origin{pod: in(clustertest.Shop)}, ""},
-		"the activator":      {steady, origin{pod: in("lull-system"), relay: true}, ""},
-		"a scrape":           {with(func(p *wire.Peer) { p.Path = "/metrics?x=1" }), origin{}, "lull.dev/ignore-paths: /metrics"},
-		"a path of wildcard": {with(func(p *wire.Peer) { p.Path = "/metrics,/*" }), origin{}, ""},
-		"its own call":       {with(func(p *wire.Peer) { p.Outbound = true }), origin{}, "lull.dev/ignore-ports: 80"},
+		"a monitor":                  {steady, origin{pod: in("monitoring")}, "lull.dev/ignore-from: monitoring"},
+		"a single call":              {with(func(p *wire.Peer) { p.Every = 0 }), origin{pod: in("monitoring")}, ""},
+		"an ingress":                 {steady, origin{pod: in("edge"), wayIn: true}, ""},
+		"a node or old pod":          {steady, origin{}, ""},
+		"a neighbour":                {steady, origin{pod: in(clustertest.Shop)}, ""},
+		"the activator":              {steady, origin{pod: in("lull-system"), relay: true}, ""},
+		"a scrape":                   {with(func(p *wire.Peer) { p.Path = "/metrics?x=1" }), origin{}, "lull.dev/ignore-paths: /metrics"},
+		"a path of wildcard":         {with(func(p *wire.Peer) { p.Path = "/metrics,/*" }), origin{}, ""},
+		"its own call":               {with(func(p *wire.Peer) { p.Outbound, p.Port = true, 443 }), origin{}, "lull.dev/ignore-ports: 443"},
+		"one to its own port number": {with(func(p *wire.Peer) { p.Outbound = true }), origin{}, ""},
 	} {
 		if got := describe(s, &c.peer, c.from, time.Now()).IgnoreWith; got != c.want {
 			t.Errorf("for %s it offers %q", name, got)

@@ -112,6 +112,24 @@ func TestEachPieceOfAdviceWorks(t *testing.T) {
 				})
 			})
 		},
+		"own-calls-and-a-path": func(e *harness.Env) {
+			e, elsewhere := e.NewNamespace(), e.NewNamespace(harness.Disabled)
+			backend := elsewhere.Deploy("backend", func(s *harness.Spec) { s.Service.Spec.Ports[0].Port = 8999 })
+			caller, scraped := e.Deploy("caller", polls(backend.URL("/")), harness.Setting("keep-awake", "outbound")), e.Deploy("scraped", harness.Setting("meter", "http"))
+			elsewhere.Deploy("scraper", harness.NoService, polls(scraped.URL("/metrics")))
+			followAdvice(e, caller, "ignore-ports=8999")
+			followAdvice(e, scraped, "ignore-paths=/metrics")
+		},
+		"tunnel-in-a-group": func(e *harness.Env) {
+			e = e.NewNamespace(harness.NamespaceSetting("group", "all"), harness.NamespaceSetting("wake-timeout", "soon"))
+			web := e.Deploy("web")
+			tunnel := e.Deploy("tunnel", harness.NoService, func(s *harness.Spec) { s.App().Name = "cloudflared" })
+			tunnel.WaitReason(api.ReasonInvalidSetting)
+			e.Run("sh", "-ec", strings.Join(awaitAdvice(e, tunnel, "group=none", "wake-timeout-").Commands, "\n"))
+			web.WaitAsleep()
+			tunnel.WaitReady(1)
+			web.Get("/")
+		},
 		"poll-through-an-ingress": func(e *harness.Env) {
 			e = e.NewNamespace()
 			web, edge := e.Deploy("web"), e.NewNamespace(harness.Disabled)
