@@ -66,7 +66,7 @@ spec:
       containers:
         - name: worker
           image: APP_IMAGE
-          command: [sh, -c, 'trap exit TERM; while sleep 1; do wget -q -T 2 -O - "http://$CATALOG_SERVICE_HOST/"; done']
+          command: [sh, -c, 'trap exit TERM; while sleep 1; do wget -q -O - "http://$CATALOG_SERVICE_HOST/"; done']
           securityContext: {runAsNonRoot: true, runAsUser: 65532, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
 ---
 apiVersion: batch/v1
