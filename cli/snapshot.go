@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,6 +23,7 @@ type snapshot struct {
 	live    client.Client
 	indexes map[indexKey]client.IndexerFunc
 	listed  map[listKey][]runtime.Object
+	built   map[builtKey]map[string][]runtime.Object
 	failed  map[listKey]error
 	got     map[getKey]answer
 	// everywhere lists each kind once for all namespaces instead.
@@ -33,6 +33,11 @@ type snapshot struct {
 type indexKey struct {
 	kind schema.GroupVersionKind
 	name string
+}
+
+type builtKey struct {
+	indexKey
+	namespace string
 }
 
 type listKey struct {
@@ -52,7 +57,7 @@ type answer struct {
 
 func newSnapshot(live client.Client, everywhere bool) *snapshot {
 	return &snapshot{
-		live: live, everywhere: everywhere,
+		live: live, everywhere: everywhere, built: map[builtKey]map[string][]runtime.Object{},
 		indexes: map[indexKey]client.IndexerFunc{}, listed: map[listKey][]runtime.Object{}, failed: map[listKey]error{}, got: map[getKey]answer{},
 	}
 }
@@ -140,18 +145,29 @@ func (s *snapshot) List(ctx context.Context, into client.ObjectList, options ...
 	if err != nil {
 		return err
 	}
-	objects = slices.DeleteFunc(slices.Clone(objects), func(object runtime.Object) bool {
-		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.(client.Object).GetLabels()))
-	})
-	if o.FieldSelector == nil {
-		o.FieldSelector = fields.Everything()
-	}
-	for _, wanted := range o.FieldSelector.Requirements() {
-		keys := s.indexes[indexKey{kind, wanted.Field}]
-		if keys == nil {
-			return fmt.Errorf("%s has no index %s", kind.Kind, wanted.Field)
+	if o.FieldSelector != nil {
+		wanted := o.FieldSelector.Requirements()
+		if len(wanted) != 1 || s.indexes[indexKey{kind, wanted[0].Field}] == nil {
+			return fmt.Errorf("%s has no index for %s", kind.Kind, o.FieldSelector)
 		}
-		objects = slices.DeleteFunc(objects, func(object runtime.Object) bool { return !slices.Contains(keys(object.(client.Object)), wanted.Value) })
+		objects = s.indexed(indexKey{kind, wanted[0].Field}, o.Namespace, objects)[wanted[0].Value]
 	}
-	return meta.SetList(into, objects)
+	return meta.SetList(into, slices.DeleteFunc(slices.Clone(objects), func(object runtime.Object) bool {
+		return o.LabelSelector != nil && !o.LabelSelector.Matches(labels.Set(object.(client.Object).GetLabels()))
+	}))
+}
+
+// indexed sorts a namespace's objects by their keys, once.
+func (s *snapshot) indexed(index indexKey, namespace string, objects []runtime.Object) map[string][]runtime.Object {
+	byKey, built := s.built[builtKey{index, namespace}]
+	if !built {
+		byKey = map[string][]runtime.Object{}
+		for _, object := range objects {
+			for _, key := range slices.Compact(slices.Sorted(slices.Values(s.indexes[index](object.(client.Object))))) {
+				byKey[key] = append(byKey[key], object)
+			}
+		}
+		s.built[builtKey{index, namespace}] = byKey
+	}
+	return byKey
 }

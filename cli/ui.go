@@ -51,7 +51,9 @@ func (p *plugin) uiCommand() *cobra.Command {
 			return fmt.Errorf("%w; choose another --port", err)
 		}
 		secret := rand.Text()
-		server := &http.Server{Handler: ui.Handler(&overview{plugin: p, prices: given.orChart(cmd, p.install(ctx))}, secret), ReadHeaderTimeout: time.Minute}
+		view := &overview{plugin: p, prices: given.orChart(cmd, p.install(ctx))}
+		view.survey(ctx)
+		server := &http.Server{Handler: ui.Handler(view, secret), ReadHeaderTimeout: time.Minute}
 		defer context.AfterFunc(ctx, func() { _ = server.Close() })() // Serve reports it
 		p.printf("http://%s/#%s", listener.Addr(), secret)
 		p.notef("Open that link. Ctrl-C ends this.")
@@ -73,18 +75,23 @@ type overview struct {
 
 	mu        sync.Mutex // covers the rest
 	surveyed  time.Time
+	surveying bool
 	forecasts map[api.Ref]*forecast
 	saved     savingsReport
 	unread    error
 }
 
-func (o *overview) survey(ctx context.Context, sleepers []v1alpha1.Sleeper) {
+func (o *overview) survey(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
 	in := o.install(ctx)
+	sleepers, sleepersErr := o.sleepers(ctx, o.scope())
 	forecasts, forecastErr := o.forecastEnabled(ctx, in, o.scope())
-	saved, savingsErr := o.savings(ctx, in, counted(slices.Clone(sleepers)), o.prices)
-	if ctx.Err() == nil {
-		o.surveyed, o.forecasts, o.saved, o.unread = o.now(), byWorkload(forecasts), saved, cmp.Or(forecastErr, savingsErr)
-	}
+	saved, savingsErr := o.savings(ctx, in, counted(sleepers), o.prices)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.surveyed, o.surveying = o.now(), false
+	o.forecasts, o.saved, o.unread = byWorkload(forecasts), saved, cmp.Or(sleepersErr, forecastErr, savingsErr)
 }
 
 func (o *overview) State(ctx context.Context) (ui.State, error) {
@@ -95,8 +102,9 @@ func (o *overview) State(ctx context.Context) (ui.State, error) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.now().Sub(o.surveyed) > surveyLasts {
-		o.survey(ctx, sleepers)
+	if o.now().Sub(o.surveyed) > surveyLasts && !o.surveying { // the states need not wait for it
+		o.surveying = true
+		go o.survey(context.WithoutCancel(ctx))
 	}
 	state := ui.State{Now: o.now(), Scope: cmp.Or(o.scope(), "all namespaces"), Savings: map[string]string{"": o.worth(o.saved.tally)}}
 	if o.unread != nil {

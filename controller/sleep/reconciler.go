@@ -289,7 +289,7 @@ func (r *Reconciler) explain(ctx context.Context, t *tracked, sleeper *v1alpha1.
 		r.nameCallers(ctx, &status, s, t.unit.Clock.Peer, now)
 	}
 	t.status = status
-	err := r.writeSleeper(ctx, s.Workload, sleeper, &status)
+	err := r.writeSleeper(ctx, s.Workload, sleeper, &t.status)
 	for _, event := range events {
 		kind := corev1.EventTypeNormal
 		if slices.Contains(warnings, event.Reason) {

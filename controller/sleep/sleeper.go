@@ -44,6 +44,7 @@ func (r *Reconciler) writeSleeper(ctx context.Context, w *cluster.Workload, cach
 		return r.deleteSleeper(ctx, cached)
 	}
 	if cached != nil && equality.Semantic.DeepEqual(&cached.Status, status) {
+		status.History = cached.Status.History // one copy in memory, which also compares at once
 		return nil
 	}
 	if cached == nil {

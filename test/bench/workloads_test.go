@@ -25,7 +25,7 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
-var groupSize = flag.Int("group-size", 0, "workloads in each group of TestScale, or 0 for no groups")
+var groupSize = flag.Int("group-size", 10, "workloads in each group of TestScale, or 0 for no groups")
 
 // No pod of this test runs, and the controllers that would make, delete or route to them are stopped. It leaves
 // the lab in no state for another measurement, so its file is the last by name.
@@ -60,9 +60,10 @@ func TestScale(t *testing.T) {
 	}
 	memory, cpu := costs[1].mebibytes/costs[0].mebibytes, costs[1].millicores/costs[0].millicores
 	report(t, "Growth from 100 workloads to 1,000", fmt.Sprintf("memory %.1f×, CPU %.1f×", memory, cpu), "", "10×", max(memory, cpu) <= 10)
+	began := time.Now()
 	address, secret, _ := strings.Cut(e.StartUI(), "#")
 	state := harness.Request{URL: address + "state", Header: http.Header{"Authorization": {"Bearer " + secret}}}
-	t.Logf("the page's state took %s with the advice, and then %s", e.Do(state).Took, e.Do(state).Took)
+	t.Logf("the page took %s to start, and %s for its state", time.Since(began), e.Do(state).Took)
 	wakeAtOnce(e, 200)
 }
 
