@@ -30,10 +30,10 @@ type Target struct {
 }
 
 // Rules say how to treat one client of a Target.
-type Rules = hold.Rules
+type Rules hold.Rules
 
 // Offer is where a Target's connections can go now.
-type Offer = hold.Offer
+type Offer hold.Offer
 
 // Cluster is the activator's view of everything else.
 type Cluster interface {

@@ -48,7 +48,7 @@ type Backing struct {
 	useDenials sync.Once
 
 	// holding has what the activator holds under nil, and what each placeholder does. reporting keeps the sums in order.
-	holding   held.Counts[*post]
+	holding   *held.Counts[*post]
 	reporting sync.Mutex
 }
 
@@ -312,6 +312,9 @@ func (b *Backing) Held(ref api.Ref, count int) { b.setHeld(ref, nil, count) }
 func (b *Backing) setHeld(ref api.Ref, at *post, count int) {
 	b.reporting.Lock()
 	defer b.reporting.Unlock()
+	if b.holding == nil {
+		b.holding = &held.Counts[*post]{}
+	}
 	b.holding.Set(ref, at, count)
 	_, total := b.holding.Of(ref, at)
 	b.Hub.SetHeld(ref, total)

@@ -51,7 +51,7 @@ func (b *Backing) brief(ctx context.Context, s *cluster.Subject, placeholder *co
 		offer.Backends, offer.Unready, offer.Awaited = firstFew(offer.Backends), firstFew(offer.Unready), firstFew(offer.Awaited)
 		rules := b.portRules(ctx, s, port)
 		rules.Denied = unlabelled(s, placeholder) && !b.Policies.Unenforced
-		briefing.Ports = append(briefing.Ports, wire.PortBriefing{Port: port.Port, Rules: rules, Offer: offer})
+		briefing.Ports = append(briefing.Ports, wire.PortBriefing{Port: port.Port, Rules: wire.Rules(rules), Offer: wire.Offer(offer)})
 	}
 	return briefing
 }

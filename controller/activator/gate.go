@@ -44,11 +44,13 @@ func (g *gate) Workloads() []api.Ref {
 
 const noWorkload = "Service"
 
-func (g *gate) Rules(ctx context.Context, source netip.Addr) Rules {
-	return g.activator.cluster.Rules(ctx, *g.target(), source)
+func (g *gate) Rules(ctx context.Context, source netip.Addr) hold.Rules {
+	return hold.Rules(g.activator.cluster.Rules(ctx, *g.target(), source))
 }
 
-func (g *gate) Offer(ctx context.Context) Offer { return g.activator.cluster.Offer(ctx, *g.target()) }
+func (g *gate) Offer(ctx context.Context) hold.Offer {
+	return hold.Offer(g.activator.cluster.Offer(ctx, *g.target()))
+}
 
 func (g *gate) Wake(ctx context.Context, cause hold.Cause) (time.Time, error) {
 	text := "a connection to Service " + g.Name() + " is waiting"

@@ -240,7 +240,7 @@ func (all *posts) answer(ctx context.Context, p *post, question wire.Question) *
 			answer.Covers, answer.Error = 0, err.Error()
 		}
 	default:
-		answer.Rules = all.judge(ctx, s, pod, question.Port, question.Source)
+		answer.Rules = wire.Rules(all.judge(ctx, s, pod, question.Port, question.Source))
 		all.rebrief(ctx, p) // the offer must be as new as the rules
 	}
 	return answer
