@@ -33,6 +33,8 @@ type cure struct {
 	remedies []remedy
 	changes  map[string][]string
 	assumes  []string
+	// ownGroup says that the workload's own annotation would overrule its namespace's.
+	ownGroup bool
 }
 
 func (c *cure) run(words, format string, args ...any) {
@@ -54,11 +56,14 @@ func (c *cure) set(words, name, value string) {
 func (c *cure) group() {
 	c.run("have the namespace sleep and wake as one, so that calls within it do not count, and workers need no Service",
 		"kubectl annotate --overwrite namespace/%s %sgroup=all", c.ref.Namespace, api.Prefix)
+	if c.ownGroup {
+		c.set("have it join that group", "group", "")
+	}
 }
 
 // remediesFor takes nil for a workload that could not be read.
 func remediesFor(ref api.Ref, f *forecast, blockers []blocker, callers []v1alpha1.Activity, grouped bool) []remedy {
-	c := &cure{ref: ref, changes: map[string][]string{}}
+	c := &cure{ref: ref, changes: map[string][]string{}, ownGroup: f != nil && f.subject.Annotations[api.Prefix+"group"] != ""}
 	on := fmt.Sprintf("%s -n %s", short(ref), ref.Namespace)
 	for _, b := range blockers {
 		switch _, manifest := netpol.Split(b.Message); {
@@ -87,7 +92,7 @@ func remediesFor(ref api.Ref, f *forecast, blockers []blocker, callers []v1alpha
 	if len(c.changes) > 0 {
 		var changes []string
 		for _, name := range slices.Sorted(maps.Keys(c.changes)) {
-			if value := strings.Join(c.changes[name], ","); value == "" {
+			if value := strings.Trim(strings.Join(c.changes[name], ","), ","); value == "" {
 				changes = append(changes, quote(api.Prefix+name+"-"))
 			} else {
 				changes = append(changes, quote(api.Prefix+name+"="+value))
@@ -125,12 +130,13 @@ func (c *cure) mendObjects(f *forecast, on string) {
 
 func (c *cure) mendCaller(a *v1alpha1.Activity, grouped bool) {
 	who := callerName(c.ref.Namespace, a)
+	kind, _, _ := strings.Cut(a.Workload, "/")
 	key, value, offered := strings.Cut(a.IgnoreWith, ": ")
 	switch {
 	case offered:
 		c.set("if "+who+" should neither keep it awake nor wake it", strings.TrimPrefix(key, api.Prefix), value)
 	case a.Every == nil:
-	case strings.HasPrefix(a.Pod, c.ref.Namespace+"/") && !a.Relayed && !readers.NamesProxy(a.Workload):
+	case strings.HasPrefix(a.Pod, c.ref.Namespace+"/") && !a.Relayed && !readers.NamesProxy(a.Workload) && kind != "Pod" && kind != "DaemonSet": // those join no group
 		if !grouped {
 			c.group()
 		}

@@ -36,8 +36,10 @@ func Exposed(service *corev1.Service) bool {
 func MayBeWayIn(ctx context.Context, objects client.Reader, namespace string) bool {
 	var pods corev1.PodList
 	var services corev1.ServiceList
+	var ingresses networkingv1.IngressList
 	in := []client.ListOption{client.InNamespace(namespace), client.UnsafeDisableDeepCopy}
-	return objects.List(ctx, &services, in...) != nil || slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return Exposed(&s) }) ||
+	return objects.List(ctx, &ingresses, in...) != nil || len(ingresses.Items) > 0 ||
+		objects.List(ctx, &services, in...) != nil || slices.ContainsFunc(services.Items, func(s corev1.Service) bool { return Exposed(&s) }) ||
 		objects.List(ctx, &pods, in...) != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return IsProxy(&pod) })
 }
 
