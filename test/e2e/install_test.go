@@ -30,11 +30,15 @@ func TestPauseWakesEverything(t *testing.T) {
 func TestUninstallThenInstallFromThePackage(t *testing.T) {
 	e := harness.Serial(t)
 	e.RestoreLullAfterwards()
-	asleep := e.Deploy("asleep", harness.Replicas(2), harness.NoWait)
+	asleep := e.Deploy("asleep", harness.Replicas(2), harness.NoWait, harness.Setting("group", "shop"))
+	report := yearly("report", asleep.URL("/"))
+	report.Annotations = map[string]string{api.Prefix + "group": "shop"}
+	e.Create(report)
 	// With two pods it has a stats Service as well as a Lease.
 	awake := e.Deploy("awake", harness.Replicas(2), harness.Setting("idle-after", "1h"))
 	release := e.BuildRelease(packCheckout(e), "1.2.3")
 	asleep.WaitAsleep()
+	e.WaitEvent("CronJob", "report", api.ReasonIdled)
 
 	load := e.StartLoad(harness.LoadSpec{URL: awake.URL("/"), Every: harness.IdleAfter / 50})
 	e.Run("helm", "uninstall", "lull", "--namespace", harness.LullNamespace, "--wait")
@@ -71,11 +75,11 @@ func waitNothingLeft(e *harness.Env) {
 		return harness.Expect(slices.Equal(left, []string{"configmap/kube-root-ca.crt", "serviceaccount/default"}), "its namespace holds %v", left)
 	})
 	left := strings.Fields(e.Kubectl("get", clusterWide, "--selector", "app.kubernetes.io/name=lull", "--output=name"))
-	if len(left) != 2 || slices.ContainsFunc(left, func(name string) bool { return !strings.HasPrefix(name, "customresourcedefinition") }) {
-		e.T.Errorf("the cluster holds %v, and should hold the two CRDs", left)
+	if len(left) != 3 || slices.ContainsFunc(left, func(name string) bool { return !strings.HasPrefix(name, "customresourcedefinition") }) {
+		e.T.Errorf("the cluster holds %v, and should hold the three CRDs", left)
 	}
-	users := e.Kubectl("get", "deployments,replicasets,services,endpointslices,sleepers", "--output=yaml")
-	for _, trace := range append([]string{"kind: Sleeper", api.ManagedByActivator}, api.StateAnnotations...) {
+	users := e.Kubectl("get", "deployments,replicasets,services,endpointslices,cronjobs,sleepers,sleepgroups", "--output=yaml")
+	for _, trace := range append([]string{"kind: Sleeper", "kind: SleepGroup", "suspend: true", api.ManagedByActivator}, api.StateAnnotations...) {
 		if strings.Contains(users, trace) {
 			e.T.Errorf("%s is left in the user's namespace", trace)
 		}
