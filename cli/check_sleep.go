@@ -21,8 +21,11 @@ var chosen = []api.Reason{api.ReasonSleepDisabled, api.ReasonWouldIdle, api.Reas
 
 func (c *checker) canSleep(context.Context) (findings []finding, _ error) {
 	forecasts, err := c.managed()
+	if err != nil {
+		return nil, err
+	}
 	forecasts = slices.DeleteFunc(forecasts, func(f forecast) bool { return f.Outcome == leftAlone })
-	able, blocked := 0, 0
+	able, blocked := 0, false
 	for _, f := range forecasts {
 		if f.Outcome == wouldSleep && f.needsRestart(true) {
 			f.Outcome, f.Reason = staysAwake, api.ReasonSidecarMissing
@@ -31,15 +34,12 @@ func (c *checker) canSleep(context.Context) (findings []finding, _ error) {
 			able++
 		} else if !slices.Contains(chosen, f.Reason) {
 			findings = append(findings, warning(fmt.Sprintf("kubectl lull why %s -n %s", short(f.Workload), f.Workload.Namespace), "%s stays awake: %s.", c.label(f.Workload), f.Reason))
-			blocked += map[bool]int{true: 1}[len(f.Blockers) > 0 && !slices.Contains(chosen, f.Blockers[0].Reason)]
+			blocked = blocked || len(f.Blockers) > 0 && !slices.Contains(chosen, f.Blockers[0].Reason)
 		}
 	}
 	total := finding{Verdict: passed, Problem: fmt.Sprintf("%d of %s can sleep.", able, count(len(forecasts), "workload"))}
-	if able == 0 && blocked > 0 {
+	if able == 0 && blocked {
 		total.Verdict = failed
-	}
-	if err != nil {
-		return nil, err
 	}
 	return append([]finding{total}, findings...), nil
 }

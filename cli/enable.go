@@ -205,7 +205,8 @@ func (p *plugin) preview(ctx context.Context, in *installation, t *toggle, names
 		for _, f := range forecasts {
 			f.Restart = f.needsRestart(t.on)
 			if t.on {
-				remedies, f.Commands = append(remedies, f.remedies()...), commands(f.remedies())
+				own := f.remedies()
+				remedies, f.Commands = append(remedies, own...), commands(own)
 			} else {
 				f.Outcome, f.Reason, f.Message, f.Loses, f.Blockers, f.Callers = staysAsItIs, "", "", "", nil, nil
 				if f.subject.Asleep() {

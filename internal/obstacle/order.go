@@ -31,7 +31,7 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 		return own, nil
 	}
 	if problem, err := around.Dependencies(); err != nil || problem != "" {
-		return invalid("%sdepends-on: %.800s", api.Prefix, problem), err
+		return badDependency(problem), err
 	}
 	if around.IgnoresTooMany {
 		return invalid("%signore-from: it stands for more than %d addresses, or %d with its namespace's other workloads; use CIDRs, or fewer namespaces",
@@ -60,18 +60,25 @@ func First(s *cluster.Subject, around Around) (Verdict, error) {
 // All gives what First would, and then all that it would give as each was mended. Errors count as nothing found.
 func All(s *cluster.Subject, around Around) []Verdict {
 	first, _ := First(s, around)
-	if !first.Found() || first.LeftAlone() {
-		return slices.DeleteFunc([]Verdict{first}, func(v Verdict) bool { return !v.Found() })
+	switch {
+	case !first.Found():
+		return nil
+	case first.LeftAlone():
+		return []Verdict{first}
 	}
 	called, _ := around.APIServer()
 	rest := append(ofServices(s), Volumes(s), podNetwork(s), rollout(s), called, around.Stranded)
 	if problem, _ := around.Dependencies(); problem != "" {
-		rest = append(rest, invalid("%sdepends-on: %.800s", api.Prefix, problem))
+		rest = append(rest, badDependency(problem))
 	}
 	if why, _ := around.Policy(); why != "" {
 		rest = append(rest, Verdict{Reason: api.ReasonNetworkPolicy, Message: why})
 	}
 	return append([]Verdict{first}, slices.DeleteFunc(rest, func(v Verdict) bool { return !v.Found() || v == first })...)
+}
+
+func badDependency(problem string) Verdict {
+	return invalid("%sdepends-on: %.800s", api.Prefix, problem)
 }
 
 func invalid(format string, args ...any) Verdict {

@@ -105,7 +105,7 @@ func ofServices(s *cluster.Subject) (all []Verdict) {
 			all = append(all, cannotWake(s, service, withPlaceholderHint(s, service, why), readers.Exposed(service)))
 		}
 	}
-	if Tunnel(s) && s.Settings.Group != "" {
+	if s.Settings.Group != "" && Tunnel(s) {
 		all = append(all, New(api.ReasonNoService, "It looks like a tunnel or a proxy, and no Service leads to it, so its visitors could not wake its group. "+
 			"Set %sgroup: none on it, and they count as callers from outside.", api.Prefix))
 	} else if s.Settings.Group == "" && !Wakeable(s) {
