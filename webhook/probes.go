@@ -14,14 +14,15 @@ import (
 const defaultPeriod, defaultFailures = 10, 3
 
 // livenessProbe restarts a sidecar that hangs. Off the data path that costs clients nothing, so a slow node gets over a minute.
-// A proxy that hangs swallows requests, and gets ten seconds.
+// A proxy that hangs swallows requests, and gets half a minute. With less, one that is only short of CPU in a burst would be
+// killed, and all its connections reset.
 func livenessProbe(proxies bool) *corev1.Probe {
 	probe := &corev1.Probe{
 		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/", Port: intstr.FromInt32(protocol.LivePort)}},
 		PeriodSeconds: 30, TimeoutSeconds: 10, FailureThreshold: 3, TerminationGracePeriodSeconds: new(int64(1)),
 	}
 	if proxies {
-		probe.PeriodSeconds, probe.TimeoutSeconds = 3, 3
+		probe.PeriodSeconds = 3
 	}
 	return probe
 }

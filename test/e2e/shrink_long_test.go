@@ -248,9 +248,9 @@ func sidecarsFitTheirLimits(e *harness.Env) {
 		if sidecar, err := e.Cgroup(web.pod, api.SidecarContainer); err != nil || sidecar.MemoryLimit != limit || sidecar.MillicoreLimit == 0 {
 			e.T.Fatalf("the sidecar of the %s meter has %+v (%v)", meter, sidecar, err)
 		}
-		// All are open at once in the end. They begin one by one, since a burst would leave the emulated core no time for a probe.
+		// They come at once, which also leaves the emulated core little time for the sidecar's liveness probe.
 		e.StartLoad(harness.LoadSpec{
-			URL: web.URL("/?ms=100000"), Open: true, Every: 100 * time.Millisecond, Requests: connections, KeepAlive: true,
+			URL: web.URL("/?ms=10000"), Clients: connections, Requests: 2, KeepAlive: true,
 		}).WaitClean()
 		web.shrink() // which needs the sidecar's samples, and fails if it has restarted
 	}

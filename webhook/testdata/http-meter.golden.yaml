@@ -83,7 +83,7 @@ spec:
         port: 15959
       periodSeconds: 3
       terminationGracePeriodSeconds: 1
-      timeoutSeconds: 3
+      timeoutSeconds: 10
     name: lull
     ports:
     - containerPort: 15962
