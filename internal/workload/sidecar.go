@@ -2,6 +2,7 @@ package workload
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -46,6 +47,15 @@ func Serving(pod *corev1.Pod) bool {
 // MayBeDrained reports whether only its sidecar keeps the pod from being ready.
 func MayBeDrained(pod *corev1.Pod) bool {
 	return !Ready(pod) && sidecarStatus(pod) != nil && readyButForSidecar(pod)
+}
+
+// PassedProbes reports whether the kubelet has found each of a new pod's own containers ready by a probe. The sidecar then has no
+// reason to be unready, but the kubelet often takes another second to say so.
+func PassedProbes(pod *corev1.Pod, now time.Time) bool {
+	unprobed := func(c corev1.Container) bool { return c.ReadinessProbe == nil && c.Name != api.SidecarContainer }
+	s := sidecarStatus(pod)
+	return s != nil && s.State.Running != nil && NotYetReady(pod, now) && readyButForSidecar(pod) &&
+		!slices.ContainsFunc(pod.Spec.Containers, unprobed)
 }
 
 func readyButForSidecar(pod *corev1.Pod) bool {

@@ -223,16 +223,13 @@ func oneFamily(service *corev1.Service, addrs []netip.AddrPort) []netip.AddrPort
 	return slices.Compact(addrs)
 }
 
-// unlisted returns the pods that can serve although no slice says so. Either their sidecar has seen their probes pass before
-// the kubelet has, or the sidecar is broken and the app is not.
+// unlisted returns the pods that can serve although no slice says so. Their probes have passed but they are not yet called
+// ready, or else the sidecar is broken and the app is not.
 func (b *Backing) unlisted(r resolved, m *workload.Managed, pods []*corev1.Pod, behind func(*corev1.Pod) bool) (backends []netip.AddrPort) {
 	if m.Suspended() {
 		return nil
 	}
-	var reported []stats.ReadyPod
-	if m.Settings.EarlyRelease != settings.ReleaseWhenReady {
-		reported = b.Hub.EarlyReady(m.Metered())
-	}
+	reported := b.Hub.EarlyReady(m.Metered())
 	for _, pod := range pods {
 		var addrs []netip.Addr
 		ports := workload.Ports(&pod.Spec)
@@ -245,8 +242,11 @@ func (b *Backing) unlisted(r resolved, m *workload.Managed, pods []*corev1.Pod, 
 			if port, _ := podspec.TargetPort(r.port, ports); port >= protocol.FirstProxyPort {
 				ports = workload.Ports(&m.Template.Spec)
 			}
+		case m.Settings.EarlyRelease == settings.ReleaseWhenReady:
 		case i >= 0 && workload.PodFailure(pod) == "":
 			addrs = reported[i].Addrs
+		case workload.PassedProbes(pod, time.Now()):
+			addrs = workload.Addrs(pod)
 		}
 		backends = append(backends, atPort(r.port, ports, addrs)...)
 	}

@@ -1,9 +1,11 @@
 package activator
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/internal/routing"
 	"lull.dev/lull/controller/internal/stats"
 	"lull.dev/lull/test/clustertest"
@@ -67,6 +70,47 @@ func TestAPatchedKindGetsTheEarlyReleaseOfTheWorkloadThatItRuns(t *testing.T) {
 			t.Errorf("a placeholder is offered %v, want %v", got, want)
 		}
 		hub.ready[clustertest.Ref("db")] = []stats.ReadyPod{{UID: "pod", Addrs: []netip.Addr{address.Addr()}}}
+	}
+}
+
+func TestANewPodIsOfferedOnceItsOwnProbesHavePassed(t *testing.T) {
+	started := metav1.NewTime(time.Now().Add(-time.Minute))
+	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}}
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
+	}}
+	for name, c := range map[string]struct {
+		change  func(*corev1.Pod)
+		release string
+		offered bool
+	}{
+		"only the sidecar's probe is left": {offered: true},
+		"the app's probe has not passed":   {change: func(pod *corev1.Pod) { pod.Status.ContainerStatuses[0].Ready = false }},
+		"the app has no probe":             {change: func(pod *corev1.Pod) { pod.Spec.Containers[0].ReadinessProbe = nil }},
+		"the sidecar has not started":      {change: func(pod *corev1.Pod) { pod.Status.ContainerStatuses[1].State.Running = nil }},
+		"it is drained":                    {change: func(pod *corev1.Pod) { pod.Status.Conditions[0].LastTransitionTime = metav1.Now() }},
+		"a readiness gate is closed": {change: func(pod *corev1.Pod) {
+			pod.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: "example.com/warm"}}
+		}},
+		"its owner wants Ready": {release: string(settings.ReleaseWhenReady)},
+	} {
+		pod := podOf("db")
+		probe := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{}}}
+		pod.Spec.Containers = []corev1.Container{{Name: "db", ReadinessProbe: probe}, {Name: api.SidecarContainer}}
+		pod.Status = corev1.PodStatus{
+			Phase: corev1.PodRunning, PodIPs: []corev1.PodIP{{IP: "10.0.0.1"}},
+			Conditions:        []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, LastTransitionTime: started}},
+			ContainerStatuses: []corev1.ContainerStatus{{Name: "db", Ready: true, State: running}, {Name: api.SidecarContainer, State: running}},
+		}
+		if c.change != nil {
+			c.change(pod)
+		}
+		release := map[string]string{api.Prefix + "early-release": cmp.Or(c.release, string(settings.ReleaseEagerly))}
+		view, _ := clustertest.New(t, service.DeepCopy(), pod, clustertest.Deployment("db", 1, release))
+		target := Target{ServicePort: routing.ServicePort{Service: client.ObjectKeyFromObject(service)}, Workloads: []api.Ref{clustertest.Ref("db")}}
+		if got := (&Backing{View: view, Hub: earlyStats{}}).Offer(t.Context(), target).Backends; len(got) > 0 != c.offered {
+			t.Errorf("where %s, the activator is offered %v", name, got)
+		}
 	}
 }
 

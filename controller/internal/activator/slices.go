@@ -18,6 +18,7 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/internal/routing"
 	"lull.dev/lull/controller/internal/runtime"
+	"lull.dev/lull/internal/workload"
 )
 
 // Follow makes the activator's ports follow its slices. The replica turns ready only once all the ports are open, because a
@@ -28,7 +29,12 @@ func (a *Activator) Follow(ctx context.Context, mgr manager.Manager) error {
 	a.Ports.Inherit(opened, a.adopt)
 	return errors.Join(
 		runtime.OnChange(ctx, mgr.GetCache(), &discoveryv1.EndpointSlice{}, a.sliceChanged),
-		runtime.OnChange(ctx, mgr.GetCache(), &corev1.Pod{}, a.podChanged),
+		runtime.OnChange(ctx, mgr.GetCache(), &corev1.Pod{}, func(_, pod *corev1.Pod) {
+			if pod != nil && workload.PassedProbes(pod, time.Now()) {
+				a.Kick(pod.Namespace)
+			}
+			a.hideFromWaiter(pod)
+		}),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			// Opening again also repairs a port that was busy the first time.
 			for ticks := time.Tick(time.Minute); ; {

@@ -73,8 +73,8 @@ func (b *Backing) waiters(ctx context.Context, namespace string, awaited func(ho
 	return waiters
 }
 
-// podChanged keeps the ports of its namespace closed to a pod that waits for one.
-func (a *Activator) podChanged(_, pod *corev1.Pod) {
+// hideFromWaiter keeps the ports of its namespace closed to a pod that waits for one.
+func (a *Activator) hideFromWaiter(pod *corev1.Pod) {
 	ports, inKernel := a.Ports.(*tcpPorts)
 	if !inKernel || pod == nil || len(workload.AwaitedHosts(pod)) == 0 {
 		return
