@@ -18,7 +18,7 @@ func (w *Workload) podsAtRisk() []*corev1.Pod {
 	if w.Subject.Settings.Volumes == settings.DiscardVolumes {
 		return nil
 	}
-	pods := slices.DeleteFunc(slices.Clone(w.Subject.Pods), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	pods := w.livePods()
 	if len(pods) == 0 {
 		return []*corev1.Pod{{ObjectMeta: w.Subject.Template.ObjectMeta, Spec: w.Subject.Template.Spec}}
 	}

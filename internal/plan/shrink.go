@@ -52,9 +52,9 @@ func (n *Namespace) shrinkable(ctx context.Context, w, present *Workload) (total
 	if len(pods) == 0 {
 		return nil
 	}
-	limits, _ := shrink.ReadNamespace(ctx, n.objects, w.Ref, s.Metered()) // What the user may not read, the controller reports.
+	limits, _ := shrink.ReadNamespace(ctx, n.objects, w.Ref.Namespace) // What the user may not read, the controller reports.
 	for _, pod := range pods {
-		in := shrink.Input{Settings: &s.Settings, HPA: s.HPA, Namespace: limits, Usage: shrink.Usage{}}
+		in := shrink.Input{Settings: &s.Settings, HPA: s.HPA, Namespace: limits.For(w.Ref, s.Metered()), Usage: shrink.Usage{}}
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			in.Usage[container.Name] = shrink.Use{}
 		}
@@ -62,13 +62,7 @@ func (n *Namespace) shrinkable(ctx context.Context, w, present *Workload) (total
 		if !record.Empty() && shrink.Recorded(pod) && (present == nil || present.Subject.Settings.Shrink == s.Settings.Shrink) {
 			record = shrink.RecordOf(pod)
 		}
-		for name, amount := range record.Saves(pod) {
-			if total == nil {
-				total = corev1.ResourceList{}
-			}
-			amount.Add(total[name])
-			total[name] = amount
-		}
+		total = workload.AddRequests(total, record.Saves(pod))
 	}
 	return total
 }

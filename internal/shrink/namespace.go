@@ -24,25 +24,36 @@ type Namespace struct {
 	VPA string
 }
 
-// ReadNamespace reads that for a workload, and for the one by which its operator runs its pods. The reader's scheme needs AddToScheme.
-func ReadNamespace(ctx context.Context, reader client.Reader, ref api.Ref, runs ...api.Ref) (Namespace, error) {
+// NamespaceObjects are those from which each workload's Namespace follows.
+type NamespaceObjects struct {
+	limitRanges []corev1.LimitRange
+	vpas        []vpa
+}
+
+// ReadNamespace needs a reader whose scheme has had AddToScheme.
+func ReadNamespace(ctx context.Context, reader client.Reader, namespace string) (NamespaceObjects, error) {
 	var ranges corev1.LimitRangeList
-	if err := reader.List(ctx, &ranges, client.InNamespace(ref.Namespace)); err != nil {
-		return Namespace{}, fmt.Errorf("list the LimitRanges of namespace %s: %w", ref.Namespace, err)
+	if err := reader.List(ctx, &ranges, client.InNamespace(namespace)); err != nil {
+		return NamespaceObjects{}, fmt.Errorf("list the LimitRanges of namespace %s: %w", namespace, err)
 	}
 	var vpas vpaList
-	err := reader.List(ctx, &vpas, client.InNamespace(ref.Namespace))
+	err := reader.List(ctx, &vpas, client.InNamespace(namespace))
 	if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
-		return Namespace{}, fmt.Errorf("list the VerticalPodAutoscalers of namespace %s: %w", ref.Namespace, err)
+		return NamespaceObjects{}, fmt.Errorf("list the VerticalPodAutoscalers of namespace %s: %w", namespace, err)
 	}
-	found := Namespace{LimitRanges: ranges.Items}
-	for _, v := range vpas.Items {
-		target := api.Ref{Namespace: ref.Namespace, Kind: v.Spec.TargetRef.Kind, Name: v.Spec.TargetRef.Name}
-		if (target == ref || slices.Contains(runs, target)) && v.Spec.UpdatePolicy.UpdateMode != "Off" {
+	return NamespaceObjects{ranges.Items, vpas.Items}, nil
+}
+
+// For takes a workload, and the one by which its operator runs its pods.
+func (o NamespaceObjects) For(refs ...api.Ref) Namespace {
+	found := Namespace{LimitRanges: o.limitRanges}
+	for _, v := range o.vpas {
+		target := api.Ref{Namespace: v.Namespace, Kind: v.Spec.TargetRef.Kind, Name: v.Spec.TargetRef.Name}
+		if slices.Contains(refs, target) && v.Spec.UpdatePolicy.UpdateMode != "Off" {
 			found.VPA = v.Name
 		}
 	}
-	return found, nil
+	return found
 }
 
 // AddToScheme adds as much of the VerticalPodAutoscaler as Lull reads. Declaring it here spares a large module.

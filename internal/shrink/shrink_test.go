@@ -242,7 +242,7 @@ func TestOnlyAVPAThatActsOnTheWorkloadCounts(t *testing.T) {
 	} {
 		kube := fake.NewClientBuilder().WithScheme(scheme).
 			WithObjects(fromYAML[vpa](`{metadata: {namespace: shop, name: v}, spec: ` + spec + `}`))
-		if got := must(ReadNamespace(t.Context(), kube.Build(), api.Ref{Namespace: "shop", Kind: "Deployment", Name: "web"})); got.VPA != want {
+		if got := must(ReadNamespace(t.Context(), kube.Build(), "shop")).For(api.Ref{Namespace: "shop", Kind: "Deployment", Name: "web"}); got.VPA != want {
 			t.Errorf("with %s it finds %q", spec, got.VPA)
 		}
 	}

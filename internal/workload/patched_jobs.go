@@ -77,7 +77,8 @@ func (k jobKind) read(object *unstructured.Unstructured, workload string) (job O
 	if k.Schedule == nil {
 		return job, true
 	}
-	schedule, err := parseCron(stringAt(object, k.Schedule.Field), k.Schedule.Seconds)
+	// An operator's container is on UTC unless it is told otherwise.
+	schedule, err := ParseCron(stringAt(object, k.Schedule.Field), "UTC", k.Schedule.Seconds)
 	if err != nil {
 		job.Unreadable = err
 		return job, true
@@ -90,14 +91,14 @@ func (k jobKind) read(object *unstructured.Unstructured, workload string) (job O
 	return job, !job.Due.IsZero() // 30 February never comes
 }
 
-// parseCron takes an expression with no time zone as UTC, which is what an operator's container has unless it is told otherwise.
-func parseCron(text string, seconds bool) (cron.Schedule, error) {
+// ParseCron reads an expression in a time zone, unless it names its own.
+func ParseCron(text, zone string, seconds bool) (cron.Schedule, error) {
 	fields := cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor
 	if seconds {
 		fields |= cron.Second | cron.DowOptional
 	}
 	if !strings.HasPrefix(text, "TZ=") && !strings.HasPrefix(text, "CRON_TZ=") {
-		text = "TZ=UTC " + text
+		text = "TZ=" + zone + " " + text
 	}
 	return cron.NewParser(fields).Parse(text + " ") // the parser panics on a time zone with no space after it
 }

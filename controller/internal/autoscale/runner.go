@@ -15,6 +15,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/controller/internal/runtime"
 	"lull.dev/lull/controller/internal/stats"
 	"lull.dev/lull/internal/workload"
 )
@@ -55,11 +56,11 @@ type Options struct {
 // Runner sizes the workloads that it is told to track.
 type Runner struct {
 	Options
+	onChange runtime.Listeners
 
-	mu       sync.Mutex // covers the rest, and each tracked but for its sizer
-	tracked  map[api.Ref]*tracked
-	queue    workqueue.TypedDelayingInterface[api.Ref] // nil between terms
-	onChange []func(api.Ref)
+	mu      sync.Mutex // covers the rest, and each tracked but for its sizer
+	tracked map[api.Ref]*tracked
+	queue   workqueue.TypedDelayingInterface[api.Ref] // nil between terms
 }
 
 type tracked struct {
@@ -103,11 +104,7 @@ func (r *Runner) Load(ref api.Ref) *v1alpha1.Load {
 }
 
 // OnChange adds a function to call when Load changes. The function must not block.
-func (r *Runner) OnChange(notify func(api.Ref)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.onChange = append(r.onChange, notify)
-}
+func (r *Runner) OnChange(notify func(api.Ref)) { r.onChange.Add(notify) }
 
 // noteHeld brings the next step forward when more connections are held.
 func (r *Runner) noteHeld(ref api.Ref) {
@@ -124,7 +121,7 @@ func (r *Runner) noteHeld(ref api.Ref) {
 
 // Run decides until ctx ends. Call it once for each term as leader: it starts with no history.
 func (r *Runner) Run(ctx context.Context) {
-	queue := workqueue.NewTypedDelayingQueue[api.Ref]()
+	queue := runtime.FairWorkloadQueue("", runtime.Backoff[api.Ref]())
 	r.mu.Lock()
 	r.queue = queue
 	for ref := range r.tracked {
@@ -133,26 +130,11 @@ func (r *Runner) Run(ctx context.Context) {
 	}
 	r.mu.Unlock()
 
-	var running sync.WaitGroup
-	for range workers {
-		running.Go(func() {
-			for {
-				ref, shutDown := queue.Get()
-				if shutDown {
-					return
-				}
-				r.visit(ctx, queue, ref)
-				queue.Done(ref)
-			}
-		})
-	}
-	<-ctx.Done()
+	runtime.Work(ctx, queue, workers, func(ctx context.Context, ref api.Ref) { r.visit(ctx, queue, ref) })
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.queue = nil
 	clear(r.tracked) // The next leader may track other workloads, and this replica would not be told.
-	r.mu.Unlock()
-	queue.ShutDown()
-	running.Wait()
 }
 
 func (r *Runner) visit(ctx context.Context, queue workqueue.TypedDelayingInterface[api.Ref], ref api.Ref) {
@@ -182,13 +164,11 @@ func (r *Runner) visit(ctx context.Context, queue workqueue.TypedDelayingInterfa
 	queue.AddAfter(ref, time.Until(next))
 
 	r.mu.Lock()
-	changed, listeners := t.load != t.sizer.load, r.onChange
+	changed := t.load != t.sizer.load
 	t.load = t.sizer.load
 	r.mu.Unlock()
 	if changed {
-		for _, notify := range listeners {
-			notify(ref)
-		}
+		r.onChange.Notify(ref)
 	}
 }
 

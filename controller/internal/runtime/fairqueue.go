@@ -1,6 +1,9 @@
 package runtime
 
 import (
+	"context"
+	"sync"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -73,4 +76,19 @@ func (q *turns[T]) Pop() T {
 		q.order = append(q.order, namespace)
 	}
 	return items[0]
+}
+
+// Work hands a queue's items to so many workers, until ctx ends. It is for a queue that no controller owns.
+func Work(ctx context.Context, queue workqueue.TypedInterface[api.Ref], workers int, do func(context.Context, api.Ref)) {
+	defer context.AfterFunc(ctx, queue.ShutDown)()
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() {
+			for ref, shutDown := queue.Get(); !shutDown; ref, shutDown = queue.Get() {
+				do(ctx, ref)
+				queue.Done(ref)
+			}
+		})
+	}
+	running.Wait()
 }

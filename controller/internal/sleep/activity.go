@@ -46,7 +46,7 @@ func rhythm(peer *protocol.Peer) *metav1.Duration {
 // noteTraffic adds to the next status what the samples say of the traffic. It looks at every sample, but changes a status that is not
 // about to be written only for news.
 func (r *Reconciler) noteTraffic(ctx context.Context, t *tracked, status *v1alpha1.SleeperStatus, s *Snapshot, now time.Time) {
-	list := &t.callers.list
+	list := &t.callers
 	if list.heard == nil {
 		*list = recallCallers(&t.status)
 	}

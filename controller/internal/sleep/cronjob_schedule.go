@@ -1,14 +1,14 @@
 package sleep
 
 import (
-	"errors"
-	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
+
+	"lull.dev/lull/internal/workload"
 )
 
 const (
@@ -47,7 +47,8 @@ func (s groupSnapshot) isDue(c cronJob) bool { return !c.due.IsZero() && !s.now.
 // judge says what a sleep means for a CronJob. never says that it must not be suspended.
 func (s groupSnapshot) judge(object *batchv1.CronJob, never bool) cronJob {
 	c := cronJob{name: object.Name, scheduled: !suspended(object)}
-	schedule, err := parseSchedule(&object.Spec)
+	// With no time zone, Kubernetes takes the controller manager's, which is nearly always UTC.
+	schedule, err := workload.ParseCron(object.Spec.Schedule, ptr.Deref(object.Spec.TimeZone, "UTC"), false)
 	if err != nil {
 		return c // it is left to run, and its Jobs wake the group
 	}
@@ -56,18 +57,6 @@ func (s groupSnapshot) judge(object *batchv1.CronJob, never bool) cronJob {
 		c.due = nextRun(object, schedule, s.now)
 	}
 	return c
-}
-
-// parseSchedule reads it as Kubernetes does. With no time zone, Kubernetes takes the controller manager's, which is nearly always UTC.
-func parseSchedule(spec *batchv1.CronJobSpec) (cron.Schedule, error) {
-	text := spec.Schedule
-	if !strings.HasPrefix(text, "TZ=") && !strings.HasPrefix(text, "CRON_TZ=") {
-		text = "TZ=" + ptr.Deref(spec.TimeZone, "UTC") + " " + text
-	}
-	if !strings.Contains(text, " ") { // the parser would panic
-		return nil, errors.New("the schedule has only a time zone")
-	}
-	return cron.ParseStandard(text)
 }
 
 // nextRun gives the first run that has no Job yet, which may lie a moment in the past.

@@ -65,7 +65,7 @@ func reportOf(s *Snapshot, d *Decision, u *Memory, calls []v1alpha1.Call) member
 		Group: s.Settings.Group, State: d.State, ReadyToStop: drowsy.ReadyToStop, Stopped: d.Reason == api.ReasonStopped,
 		DryRun:   s.Settings.DryRun,
 		Wakeable: blockers.Wakeable(s.Subject), Stateful: s.Kind.Stateful,
-		Worker: blockers.Worker(s.Subject), WayIn: s.member.outside.IsValid(), Unsure: unsure(s, d, u, time.Now()),
+		Worker: blockers.Worker(s.Subject), WayIn: s.wayIn.IsValid(), Unsure: unsure(s, d, u, time.Now()),
 		Runs: s.Metered(), Pods: len(s.Pods), Addrs: workload.Addrs(s.Pods...), IdleAfter: s.Settings.IdleAfter, Stale: s.stale,
 		Usage: d.usage, Shrunk: d.Shrunk, ShrinkAfter: s.Settings.ShrinkAfter,
 	}

@@ -42,17 +42,17 @@ func TestWhatIsAWayIn(t *testing.T) {
 		"no member":                 {snapshot: memberSnapshot(map[string]string{api.Prefix + "group": "none"}, edge)},
 		"one with a Service":        {snapshot: served},
 	} {
-		if got := new(memberMemory).findWayIn(c.snapshot, epoch, inCluster).outside; got != c.want {
+		if got := new(memberMemory).findWayIn(c.snapshot, epoch, inCluster); got != c.want {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
 
 	var memory memberMemory
 	memory.findWayIn(memberSnapshot(nil, edge), epoch, inCluster)
-	if !memory.findWayIn(memberSnapshot(nil), epoch.Add(reconnectTime), inCluster).outside.IsValid() {
+	if !memory.findWayIn(memberSnapshot(nil), epoch.Add(reconnectTime), inCluster).IsValid() {
 		t.Error("a tunnel that is reconnecting is no way in")
 	}
-	if memory.findWayIn(memberSnapshot(nil), epoch.Add(2*reconnectTime), inCluster).outside.IsValid() {
+	if memory.findWayIn(memberSnapshot(nil), epoch.Add(2*reconnectTime), inCluster).IsValid() {
 		t.Error("a connection that has long gone still makes a way in")
 	}
 }
@@ -60,7 +60,7 @@ func TestWhatIsAWayIn(t *testing.T) {
 func TestAQuietMemberSaysWhyItIsUp(t *testing.T) {
 	other := api.Ref{Kind: "Deployment", Name: "other"}
 	for want, base := range map[api.Reason]func(*Snapshot){
-		api.ReasonWayIn:   func(s *Snapshot) { s.member.outside, s.group.Rest = netip.MustParseAddrPort("198.51.100.7:443"), true },
+		api.ReasonWayIn:   func(s *Snapshot) { s.wayIn, s.group.Rest = netip.MustParseAddrPort("198.51.100.7:443"), true },
 		api.ReasonNeeded:  func(s *Snapshot) { s.group.NeededBy = other },
 		api.ReasonGrouped: func(s *Snapshot) { s.group.Awaits = other },
 	} {

@@ -1,7 +1,6 @@
 package sleep
 
 import (
-	"context"
 	"net/netip"
 	"slices"
 	"time"
@@ -14,12 +13,6 @@ import (
 // gone, or for its idle-after if that is longer.
 const reconnectTime = time.Minute
 
-// memberFacts is what a decision needs to know of a group's member beyond its orders.
-type memberFacts struct {
-	// outside is the peer outside the cluster to which a way in keeps a connection. Other members have none.
-	outside netip.AddrPort
-}
-
 // memberMemory is what the leader remembers of a member between decisions.
 type memberMemory struct {
 	outside     netip.AddrPort
@@ -28,16 +21,12 @@ type memberMemory struct {
 	plainStarts map[string]int32
 }
 
-func (r *Reconciler) readMember(ctx context.Context, t *tracked, s *Snapshot) memberFacts {
-	return t.member.findWayIn(s, time.Now(), func(addr netip.Addr) bool { return r.View.InCluster(ctx, addr) })
-}
-
 // findWayIn looks for a connection on which visitors could reach a member that has no Service. It does not wait to see the member
 // call another, since a tunnel that nobody has visited yet has called none, and nothing could wake it for its first visitor.
-func (m *memberMemory) findWayIn(s *Snapshot, now time.Time, inCluster func(netip.Addr) bool) memberFacts {
+func (m *memberMemory) findWayIn(s *Snapshot, now time.Time, inCluster func(netip.Addr) bool) netip.AddrPort {
 	if !s.grouped() || s.Suspended() || !blockers.Worker(s.Subject) {
 		m.outside = netip.AddrPort{}
-		return memberFacts{}
+		return m.outside
 	}
 	var lasting []netip.AddrPort
 	for _, pod := range s.Pods {
@@ -56,15 +45,15 @@ func (m *memberMemory) findWayIn(s *Snapshot, now time.Time, inCluster func(neti
 	case m.outside.IsValid() && (!counts(m.outside) || now.Sub(m.outsideSeen) > max(s.Settings.IdleAfter, reconnectTime)):
 		m.outside = netip.AddrPort{}
 	}
-	return memberFacts{outside: m.outside}
+	return m.outside
 }
 
 // asMember gives the reason for which a quiet member stays up, though its group may sleep.
 func (d *decider) asMember() blockers.Verdict {
-	if !d.member.outside.IsValid() {
+	if !d.wayIn.IsValid() {
 		return blockers.Verdict{}
 	}
 	return blockers.New(api.ReasonWayIn, "It has no Service and keeps a connection to %s, outside the cluster, "+
 		"as a tunnel does. So it stays up, and its calls wake its group as a visitor's would. "+
-		"If nothing arrives that way, add %d to %signore-ports.", d.member.outside, d.member.outside.Port(), api.Prefix)
+		"If nothing arrives that way, add %d to %signore-ports.", d.wayIn, d.wayIn.Port(), api.Prefix)
 }

@@ -32,7 +32,7 @@ type Memory struct {
 	Backoff *v1alpha1.Backoff
 	Stall   Stall
 	Data    Data
-	Light   Light
+	Shrink  shrinkMemory
 	// Replacement tracks the replacing of a pod that has no sidecar.
 	Replacement Replacement
 }

@@ -62,6 +62,7 @@ type Reconciler struct {
 	retries workqueue.TypedRateLimiter[api.Ref]
 	tracked runtime.PerTerm[syncmap.Map[api.Ref, *tracked]]
 	ignored runtime.PerTerm[addressBudget]
+	limits  runtime.PerTerm[syncmap.Map[string, limits]]
 	// runBy has the operator's object for each workload that one runs.
 	runBy syncmap.Map[api.Ref, api.Ref]
 	// resumed has the CronJobs whose suspension somebody has undone.
@@ -75,7 +76,8 @@ type tracked struct {
 	status v1alpha1.SleeperStatus
 	// scrapers are the monitoring servers that have been seen to call it.
 	scrapers []netip.Addr
-	callers  callers
+	callers  callerList
+	refusals refusals
 	standIns routing.Memory
 	// calls are its learned dependencies, and reportedCalls counts those that each pod has reported, by UID.
 	calls         []v1alpha1.Call
@@ -84,7 +86,6 @@ type tracked struct {
 	member        memberMemory
 	cpu           cpuHistory
 	use           podUse
-	limits        limits
 	refusal       refusal
 	// missing and startWarning are kept for the next Snapshot, since finding them takes live reads.
 	missing, startWarning finding

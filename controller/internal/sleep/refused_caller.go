@@ -11,12 +11,6 @@ import (
 // refusedMemory outlasts a weekend, when the caller is away and the workload would otherwise sleep.
 const refusedMemory = 7 * 24 * time.Hour
 
-// callers is what the leader remembers of a workload's callers.
-type callers struct {
-	refusals
-	list callerList
-}
-
 // refusals finds a client that the pods serve but the activator would refuse. A network may admit more than its NetworkPolicies
 // say, by policies of its own kind or by enforcing none, and only the pods' real callers show that.
 type refusals struct {

@@ -13,7 +13,7 @@ func TestAServedCallerThatWouldBeRefusedIsRemembered(t *testing.T) {
 	router, friend := protocol.Peer{Addr: netip.MustParseAddr("10.0.0.1"), Port: 8080}, protocol.Peer{
 		Addr: netip.MustParseAddr("10.1.0.2"), Port: 8080,
 	}
-	var c callers
+	var c refusals
 	for _, step := range []struct {
 		name        string
 		now, called time.Duration

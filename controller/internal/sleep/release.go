@@ -79,6 +79,7 @@ func (r *Reconciler) forget(ctx context.Context, ref api.Ref) error {
 	}
 	r.tracked.Get(r.Election).Delete(ref)
 	r.runBy.Delete(ref)
+	r.limits.Get(r.Election).Delete(ref.Namespace)
 	r.ignored.Get(r.Election).claim(ref, 0)
 	r.Autoscaler.Track(ref, false)
 	runtime.ForgetMetrics(ref)

@@ -30,14 +30,14 @@ const (
 	stillInUse = time.Minute
 )
 
-// Light is what is remembered of light sleep.
-type Light struct {
+// shrinkMemory is what is remembered of light sleep.
+type shrinkMemory struct {
 	// QuietFrom is zero unless the pods are to be shrunk. Any activity after it restores them.
 	QuietFrom time.Time
 	// Setting is the text of the setting shrink by which they were sized.
 	Setting string
-	// Strained is when a pod was last seen at work or unready, and Restored when the last restore began. Each puts the next shrink off.
-	Strained, Restored time.Time
+	// Busy is when a pod was last seen at work or unready, and Restored when the last restore began. Each puts the next shrink off.
+	Busy, Restored time.Time
 	// Shrunk says that a pod's requests are lowered, and Since is when that last changed.
 	Shrunk bool
 	Since  time.Time
@@ -45,7 +45,7 @@ type Light struct {
 	DeferredSince time.Time
 }
 
-func (l *Light) wanted() bool { return !l.QuietFrom.IsZero() }
+func (l *shrinkMemory) wanted() bool { return !l.QuietFrom.IsZero() }
 
 // usage is what a member tells its group about light sleep. With neither value, the group's pods stay as they are.
 type usage uint8
@@ -80,40 +80,40 @@ func (s *Snapshot) shrinkAfter() time.Duration {
 
 // resize decides whether the pods are to be shrunk, and gives each its next step.
 func (d *decider) resize(decision *Decision) {
-	wasShrunk, pods := d.Light.Shrunk, resizablePods(d.Subject)
+	wasShrunk, pods := d.Shrink.Shrunk, resizablePods(d.Subject)
 	switch {
 	case decision.State == v1alpha1.Asleep || d.Suspended():
-		if d.Light = (Light{}); decision.State == v1alpha1.Waking {
+		if d.Shrink = (shrinkMemory{}); decision.State == v1alpha1.Waking {
 			decision.usage = inUse
 		} else if len(d.Pods) == 0 { // Until then it may be finishing a job.
 			decision.usage = unused
 		}
 		return
 	case len(pods) == 0 && !wasShrunk && !d.grouped():
-		d.Light = Light{Since: d.Light.Since}
+		d.Shrink = shrinkMemory{Since: d.Shrink.Since}
 		return
 	}
 	why := d.judgeUsage(decision)
-	if d.Light.wanted() {
+	if d.Shrink.wanted() {
 		why = cmp.Or(why, d.whyRestore(pods))
 	}
 	switch {
-	case why.Found() && d.Light.wanted():
-		d.Light.QuietFrom, d.Light.Restored = time.Time{}, d.now
-	case !d.Light.wanted() && d.mayBeginShrink(decision):
-		d.Light.QuietFrom, d.Light.Setting = d.Clock.QuietSince().Add(d.shrinkAfter()/2), d.Settings.Given["shrink"]
+	case why.Found() && d.Shrink.wanted():
+		d.Shrink.QuietFrom, d.Shrink.Restored = time.Time{}, d.now
+	case !d.Shrink.wanted() && d.mayBeginShrink(decision):
+		d.Shrink.QuietFrom, d.Shrink.Setting = d.Clock.QuietSince().Add(d.shrinkAfter()/2), d.Settings.Given["shrink"]
 	}
-	if d.Light.wanted() {
+	if d.Shrink.wanted() {
 		d.lower(decision, pods)
 	} else {
 		d.restore(decision, pods)
 	}
 	// A workload whose only pod has been evicted stays shrunk, so that the replacement starts so.
 	podless := !slices.ContainsFunc(d.Pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil })
-	if d.Light.Shrunk = d.Light.wanted() && (slices.ContainsFunc(pods, shrink.Lowered) || wasShrunk && podless); d.Light.Shrunk != wasShrunk {
-		d.Light.Since = d.now
+	if d.Shrink.Shrunk = d.Shrink.wanted() && (slices.ContainsFunc(pods, shrink.Lowered) || wasShrunk && podless); d.Shrink.Shrunk != wasShrunk {
+		d.Shrink.Since = d.now
 	}
-	if decision.Shrunk = d.Light.Shrunk; wasShrunk && why.Found() {
+	if decision.Shrunk = d.Shrink.Shrunk; wasShrunk && why.Found() {
 		decision.restoring = blockers.New(api.ReasonRestored, "Its pods get their requests back. %s", why.Message)
 	}
 }
@@ -121,15 +121,15 @@ func (d *decider) resize(decision *Decision) {
 // judgeUsage gives the workload's own reason to have its full size, and notes in the decision whether it is in use.
 func (d *decider) judgeUsage(decision *Decision) blockers.Verdict {
 	seen := d.evidence()
-	strain := cmp.Or(d.working(), d.unready())
+	busy := cmp.Or(d.working(), d.unready())
 	if seen.doubt.Reason != api.ReasonStarting {
-		strain = cmp.Or(strain, seen.doubt)
+		busy = cmp.Or(busy, seen.doubt)
 	}
-	if strain.Found() {
-		d.Light.Strained = d.now
+	if busy.Found() {
+		d.Shrink.Busy = d.now
 	}
-	notBefore := later(d.Light.Strained.Add(d.shrinkAfter()), d.Light.Restored.Add(min(d.shrinkAfter(), leastFullSize)))
-	if why := cmp.Or(d.held(), d.used(), strain); why.Found() {
+	notBefore := later(d.Shrink.Busy.Add(d.shrinkAfter()), d.Shrink.Restored.Add(min(d.shrinkAfter(), leastFullSize)))
+	if why := cmp.Or(d.held(), d.used(), busy); why.Found() {
 		decision.usage = inUse
 		if due := later(d.Clock.QuietSince().Add(d.shrinkAfter()), notBefore); due.After(d.now) && (d.grouped() || d.mayShrink()) {
 			decision.Recheck = min(decision.Recheck, max(due.Sub(d.now), d.Metering.Interval/4))
@@ -139,7 +139,7 @@ func (d *decider) judgeUsage(decision *Decision) blockers.Verdict {
 	// Only the time that every pod has reported on counts as quiet. A workload that is Starting may be about to sleep.
 	proved := !seen.doubt.Found() && seen.until.Sub(d.Clock.QuietSince()) >= d.shrinkAfter() && decision.Reason != api.ReasonStarting &&
 		d.now.Sub(d.FirstSeen) >= tuning.FenceTTL
-	if proved && !d.now.Before(notBefore) || d.Light.wanted() {
+	if proved && !d.now.Before(notBefore) || d.Shrink.wanted() {
 		decision.usage = unused
 	} else if d.grouped() || d.mayShrink() {
 		decision.Recheck = min(decision.Recheck, max(notBefore.Sub(d.now), d.Metering.Interval))
@@ -166,8 +166,8 @@ func (d *decider) used() blockers.Verdict {
 	switch {
 	case waking || d.Fence.Value != "":
 		return blockers.New(api.ReasonWaking, "It has been asked to wake.")
-	case d.Light.wanted() && d.lastUse().After(d.Light.QuietFrom),
-		!d.Light.wanted() && d.now.Sub(d.Clock.QuietSince()) < d.shrinkAfter():
+	case d.Shrink.wanted() && d.lastUse().After(d.Shrink.QuietFrom),
+		!d.Shrink.wanted() && d.now.Sub(d.Clock.QuietSince()) < d.shrinkAfter():
 		return blockers.New(api.ReasonActive, "Traffic has arrived.")
 	}
 	return blockers.Verdict{}
@@ -178,7 +178,7 @@ func (d *decider) lastUse() time.Time {
 	last := d.Clock.Certain
 	for _, pod := range d.Pods {
 		active := d.Clock.Reported[string(pod.UID)].Active
-		onlyStarted := shrink.Recorded(pod) && d.Samples[string(pod.UID)].Peer == nil && pod.CreationTimestamp.After(d.Light.QuietFrom) &&
+		onlyStarted := shrink.Recorded(pod) && d.Samples[string(pod.UID)].Peer == nil && pod.CreationTimestamp.After(d.Shrink.QuietFrom) &&
 			(!workload.Ready(pod) || active.Sub(workload.ReadySince(pod)) < sidecarStart)
 		if !onlyStarted {
 			last = later(last, active)
@@ -190,7 +190,7 @@ func (d *decider) lastUse() time.Time {
 // unready finds a pod that may be short of CPU for its probes, or for its start.
 func (d *decider) unready() blockers.Verdict {
 	for _, pod := range d.Pods {
-		startsShrunk := d.Light.wanted() && shrink.Recorded(pod) && pod.CreationTimestamp.After(d.Light.QuietFrom) &&
+		startsShrunk := d.Shrink.wanted() && shrink.Recorded(pod) && pod.CreationTimestamp.After(d.Shrink.QuietFrom) &&
 			d.now.Sub(pod.CreationTimestamp.Time) < shrunkStart
 		if pod.DeletionTimestamp == nil && !workload.Ready(pod) && !startsShrunk && !slices.Contains(d.Drained, string(pod.UID)) {
 			return blockers.New(api.ReasonStarting, "Pod %s is not ready.", pod.Name)
@@ -202,7 +202,7 @@ func (d *decider) unready() blockers.Verdict {
 // whyRestore gives the reasons that leave the workload itself unused, and so do not concern the rest of its group.
 func (d *decider) whyRestore(pods []*corev1.Pod) blockers.Verdict {
 	switch {
-	case d.Settings.Given["shrink"] != d.Light.Setting:
+	case d.Settings.Given["shrink"] != d.Shrink.Setting:
 		return blockers.New(api.ReasonActive, "%sshrink has changed.", api.Prefix)
 	case d.group.Usage == inUse:
 		return blockers.New(api.ReasonGrouped, "Its group is in use.")
@@ -236,7 +236,7 @@ func (d *decider) sizing(pod *corev1.Pod) shrink.Input {
 
 // lower shrinks each pod by its own use. One that has a record keeps those sizes.
 func (d *decider) lower(decision *Decision, pods []*corev1.Pod) {
-	d.Light.DeferredSince = time.Time{}
+	d.Shrink.DeferredSince = time.Time{}
 	if !d.limits.known() && len(pods) > 0 { // They are read only for a workload that has got this far.
 		decision.Recheck = min(decision.Recheck, cacheRetry)
 		return
@@ -281,17 +281,17 @@ func (d *decider) restore(decision *Decision, pods []*corev1.Pod) {
 		}
 	}
 	if deferred == nil {
-		d.Light.DeferredSince = time.Time{}
+		d.Shrink.DeferredSince = time.Time{}
 		return
 	}
-	d.Light.DeferredSince = cmp.Or(d.Light.DeferredSince, d.now)
+	d.Shrink.DeferredSince = cmp.Or(d.Shrink.DeferredSince, d.now)
 	next := "The kubelet restores them once there is. Lull does not replace the pod, since that would be unsafe."
 	if d.mayReplace(deferred) {
 		next = "If there is still none after " + shortDuration(d.Settings.WakeTimeout) + ", and it is in use, Lull replaces the pod."
-		if left := d.Settings.WakeTimeout - d.now.Sub(d.Light.DeferredSince); left > 0 {
+		if left := d.Settings.WakeTimeout - d.now.Sub(d.Shrink.DeferredSince); left > 0 {
 			decision.Recheck = min(decision.Recheck, left)
 		} else if d.now.Sub(d.Clock.LastActive()) < stillInUse {
-			decision.Delete, d.Light.DeferredSince = append(decision.Delete, deferred), time.Time{}
+			decision.Delete, d.Shrink.DeferredSince = append(decision.Delete, deferred), time.Time{}
 			decision.restoring = blockers.New(api.ReasonPodReplaced, "Node %s has had no room for the requests of pod %s for %s, "+
 				"so Lull replaces that pod.", deferred.Spec.NodeName, deferred.Name, shortDuration(d.Settings.WakeTimeout))
 		}

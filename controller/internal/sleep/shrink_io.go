@@ -32,6 +32,8 @@ const (
 
 // limits are what else bears on the size of the pods. Few workloads need them, and seldom, so they are read with no cache.
 type limits struct {
+	// objects are read once for all the workloads of a namespace. Namespace is what they mean for this one.
+	objects shrink.NamespaceObjects
 	shrink.Namespace
 	// operatedHPA is that of the workload by which an operator runs the pods.
 	operatedHPA *autoscalingv2.HorizontalPodAutoscaler
@@ -62,19 +64,22 @@ func (r *Reconciler) readLimits(ctx context.Context, t *tracked, s *Snapshot, no
 	if t.refusal.step == shrink.Lower && now.Sub(t.refusal.at) >= shrinkRetry {
 		t.refusal = refusal{}
 	}
-	switch age := now.Sub(t.limits.at); {
-	case !t.unit.Light.wanted():
-		t.limits = limits{}
-	case age >= min(limitsRecheck, s.shrinkAfter()) || t.limits.failure != "" && age >= restingRecheck:
-		found, err := shrink.ReadNamespace(ctx, r.View.Live, s.Ref, s.Metered())
+	if s.refusal = t.refusal; !t.unit.Shrink.wanted() {
+		return nil
+	}
+	all := r.limits.Get(r.Election)
+	s.limits, _ = all.Load(s.Ref.Namespace)
+	if age := now.Sub(s.limits.at); age >= min(limitsRecheck, s.shrinkAfter()) || s.limits.failure != "" && age >= restingRecheck {
+		objects, err := shrink.ReadNamespace(ctx, r.View.Live, s.Ref.Namespace)
 		var nodes corev1.NodeList
 		err = cmp.Or(err, r.View.Cache.List(ctx, &nodes, shared))
-		if t.limits = (limits{Namespace: found, at: now}); err != nil {
-			t.limits.failure = fmt.Sprintf("%.500s", err)
+		if s.limits = (limits{objects: objects, at: now}); err != nil {
+			s.limits.failure = fmt.Sprintf("%.500s", err)
 		}
-		t.limits.oldNodes = slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return shrink.PredatesResize(&node) })
+		s.limits.oldNodes = slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return shrink.PredatesResize(&node) })
+		all.Store(s.Ref.Namespace, s.limits)
 	}
-	if s.limits, s.refusal = t.limits, t.refusal; s.limits.known() && s.Metered() != s.Ref {
+	if s.limits.Namespace = s.limits.objects.For(s.Ref, s.Metered()); s.Metered() != s.Ref {
 		s.limits.operatedHPA, err = r.View.HPA(ctx, s.Metered())
 	}
 	return err

@@ -18,19 +18,19 @@ import (
 	"lull.dev/lull/internal/workload"
 )
 
-// recallLight lets a new leader leave a shrunk workload as it is.
-func recallLight(status *v1alpha1.SleeperStatus) Light {
+// recallShrink lets a new leader leave a shrunk workload as it is.
+func recallShrink(status *v1alpha1.SleeperStatus) shrinkMemory {
 	if status.State != v1alpha1.Shrunk || status.LastActivity == nil || status.Since == nil {
-		return Light{}
+		return shrinkMemory{}
 	}
-	return Light{
+	return shrinkMemory{
 		QuietFrom: status.LastActivity.Time.Add(settings.MinIdleAfter / 2), Setting: status.Settings["shrink"],
 		Shrunk: true, Since: status.Since.Time,
 	}
 }
 
-// showLight adds light sleep to a status. It gives the condition Shrunk, and the Events.
-func showLight(before, status *v1alpha1.SleeperStatus, s *Snapshot, d *Decision) (condition blockers.Verdict, events []blockers.Verdict) {
+// showShrink adds light sleep to a status. It gives the condition Shrunk, and the Events.
+func showShrink(before, status *v1alpha1.SleeperStatus, s *Snapshot, d *Decision) (condition blockers.Verdict, events []blockers.Verdict) {
 	if d.restoring.Found() {
 		events = append(events, d.restoring)
 	}

@@ -43,9 +43,10 @@ type Snapshot struct {
 	// mayUsePlaceholder says that the workload has no placeholder, but is allowed one.
 	mayUsePlaceholder bool
 	// stale is how long clients may use a pod's address after it has left, where that exceeds a proxy's grace.
-	stale  time.Duration
-	group  groupOrders
-	member memberFacts
+	stale time.Duration
+	group groupOrders
+	// wayIn is the peer outside the cluster to which a member keeps a connection, as a tunnel does.
+	wayIn netip.AddrPort
 
 	// stoppingDependent depends on the workload, and is at zero but still has pods.
 	stoppingDependent api.Ref
@@ -102,7 +103,7 @@ func (r *Reconciler) snapshot(ctx context.Context, m *workload.Managed, t *track
 		}
 	}
 	r.learn(ctx, t, &s)
-	s.member = r.readMember(ctx, t, &s)
+	s.wayIn = t.member.findWayIn(&s, time.Now(), func(addr netip.Addr) bool { return r.View.InCluster(ctx, addr) })
 	t.scrapers = r.scrapers(ctx, t, s.Samples)
 	s.Metering.Scrapers = t.scrapers
 	rules.IgnoresTooMany = !r.ignored.Get(r.Election).claim(m.Ref, len(s.Metering.IgnoreFrom))
@@ -170,7 +171,7 @@ func (r *Reconciler) scrapers(ctx context.Context, t *tracked, samples map[strin
 }
 
 func (r *Reconciler) refusedCaller(ctx context.Context, t *tracked, s *Snapshot) netip.AddrPort {
-	return t.callers.findRefused(s.Samples, s.Metering.Interval/4, time.Now(), func(peer protocol.Peer) bool {
+	return t.refusals.findRefused(s.Samples, s.Metering.Interval/4, time.Now(), func(peer protocol.Peer) bool {
 		return r.Policies.Refuses(ctx, peer.Addr, int32(peer.Port), netpol.TargetOf(s.Managed), s.WakePorts())
 	})
 }

@@ -37,7 +37,7 @@ func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Seco
 // recall rebuilds what it can of an earlier leader's memory. A sleep that was under way begins anew.
 func recall(status *v1alpha1.SleeperStatus) Memory {
 	u := Memory{Backoff: status.Backoff, LastSleep: lastSleep{Template: status.TemplateHash}}
-	u.Data.Loss, u.Light = status.KeepsData, recallLight(status)
+	u.Data.Loss, u.Shrink = status.KeepsData, recallShrink(status)
 	if status.Since != nil {
 		u.Since = status.Since.Time
 	}
@@ -65,7 +65,7 @@ func recall(status *v1alpha1.SleeperStatus) Memory {
 func statusOf(
 	before *v1alpha1.SleeperStatus, s *Snapshot, u *Memory, d *Decision, r report, now time.Time,
 ) (v1alpha1.SleeperStatus, []blockers.Verdict) {
-	since := stamp(later(u.Since, u.Light.Since))
+	since := stamp(later(u.Since, u.Shrink.Since))
 	status := v1alpha1.SleeperStatus{
 		State: d.State, Reason: d.Reason, Message: d.Message, Since: &since, Mode: v1alpha1.Serve,
 		WantedScale: s.Replicas, ActualScale: readyPods(s.Subject), Load: r.Load, Settings: s.Settings.Given, Backoff: u.Backoff,
@@ -132,9 +132,9 @@ func statusOf(
 	if advice := meterAdvice(s); set(v1alpha1.ConditionMeter, false, advice) {
 		events = append(events, advice)
 	}
-	light, lightEvents := showLight(before, &status, s, d)
-	set(v1alpha1.ConditionShrunk, d.Shrunk, light)
-	events = append(events, lightEvents...)
+	shrunk, shrinkEvents := showShrink(before, &status, s, d)
+	set(v1alpha1.ConditionShrunk, d.Shrunk, shrunk)
+	events = append(events, shrinkEvents...)
 	var taken blockers.Verdict
 	if r.NotOwned != "" {
 		taken = blockers.Verdict{Reason: api.ReasonNotOwned, Message: r.NotOwned}

@@ -266,6 +266,10 @@ func (r *Reconciler) attempt(all *units, ref api.Ref, step func() (again time.Du
 	default:
 		r.retries.Forget(ref)
 	}
+	if again >= restingRecheck {
+		// These are most of a large cluster's reconciles. They share a tick, since a process that wakes for each uses more CPU.
+		again -= time.Duration(time.Now().Add(again).Nanosecond())
+	}
 	if again > 0 {
 		all.schedule(ref, time.Now().Add(again))
 	}

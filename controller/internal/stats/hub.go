@@ -74,7 +74,7 @@ type Hub struct {
 	// held has this replica's counts under nil.
 	held              HeldCounts[*peer]
 	early             earlyPods
-	onChange, onEarly listeners
+	onChange, onEarly runtime.Listeners
 	servePlaceholder  func(context.Context, *protocol.Conn, api.Ref, *corev1.Pod)
 	serving           atomic.Pointer[time.Time]
 	// share signals that the workloads in unshared have a presence to send to the other replicas.
@@ -101,9 +101,8 @@ func New(options Options) *Hub {
 	h.auth = authenticator{Options: &h.Options, keys: &h.keys, reviews: rate.NewLimiter(reviewRate, reviewBurst)}
 	h.leases = leaseWriter{Options: &h.Options, attached: h.attached, serving: &h.serving}
 	h.services = serviceWriter{
-		Options: &h.Options, forget: h.forget, changed: h.onChange.notify, misnamed: map[objectName]api.Ref{},
-		repairs: workqueue.NewTypedRateLimitingQueue(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[api.Ref](50*time.Millisecond, time.Minute)),
+		Options: &h.Options, forget: h.forget, changed: h.onChange.Notify, misnamed: map[objectName]api.Ref{},
+		repairs: runtime.FairWorkloadQueue("", workqueue.NewTypedItemExponentialFailureRateLimiter[api.Ref](50*time.Millisecond, time.Minute)),
 	}
 	return h
 }
@@ -176,30 +175,10 @@ func (h *Hub) NotOwned(ref api.Ref) string {
 
 // OnChange adds a function to call when a pod is first heard from, or again after a gap; when one of its samples may change a
 // decision; and when Held or NotOwned changes. The function must not block.
-func (h *Hub) OnChange(notify func(api.Ref)) { h.onChange.add(notify) }
+func (h *Hub) OnChange(notify func(api.Ref)) { h.onChange.Add(notify) }
 
 // OnEarlyReady adds a function to call when EarlyReady changes. The function must not block.
-func (h *Hub) OnEarlyReady(notify func(api.Ref)) { h.onEarly.add(notify) }
-
-type listeners struct {
-	mu  sync.Mutex
-	all []func(api.Ref)
-}
-
-func (l *listeners) add(notify func(api.Ref)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.all = append(l.all, notify)
-}
-
-func (l *listeners) notify(ref api.Ref) {
-	l.mu.Lock()
-	all := l.all
-	l.mu.Unlock()
-	for _, notify := range all {
-		notify(ref)
-	}
-}
+func (h *Hub) OnEarlyReady(notify func(api.Ref)) { h.onEarly.Add(notify) }
 
 // changeSet says which listeners to tell.
 type changeSet struct{ change, early bool }
@@ -216,10 +195,10 @@ func (h *Hub) update(ref api.Ref, change func(*workloadState) changeSet) {
 	changeSet := change(w)
 	h.mu.Unlock()
 	if changeSet.change {
-		h.onChange.notify(ref)
+		h.onChange.Notify(ref)
 	}
 	if changeSet.early {
-		h.onEarly.notify(ref)
+		h.onEarly.Notify(ref)
 	}
 }
 

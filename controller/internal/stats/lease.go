@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,10 +17,9 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"golang.org/x/time/rate"
-
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/protocol"
+	"lull.dev/lull/internal/workload"
 )
 
 const (
@@ -85,7 +85,7 @@ func (l *leaseWriter) judge(ctx context.Context, s *stream, identity string) hol
 	pods, err := l.Directory.PodsOf(ctx, s.ref)
 	at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == id.Pod })
 	switch {
-	case at >= 0 && len(pods[at].Status.PodIPs) > 0 && !slices.Contains(statusAddrs(pods[at]), id.Addr):
+	case at >= 0 && len(pods[at].Status.PodIPs) > 0 && !slices.Contains(workload.Addrs(pods[at]), id.Addr):
 		return vacant
 	case attached:
 		return alive
@@ -100,7 +100,7 @@ func (l *leaseWriter) judge(ctx context.Context, s *stream, identity string) hol
 func (l *leaseWriter) addrsOf(ctx context.Context, s *stream) []netip.Addr {
 	pods, _ := l.Directory.PodsOf(ctx, s.ref) // on an error, the addresses from the handshake are used
 	if pod := podByUID(pods, s.uid); pod != nil && len(pod.Status.PodIPs) > 0 {
-		return statusAddrs(pod)
+		return workload.Addrs(pod)
 	}
 	return s.addrs
 }

@@ -103,9 +103,7 @@ func (h *Hub) Serve(ctx context.Context, listener net.Listener) error {
 	goroutines.Go(func() { h.followLeader(ctx, own.Port()) })
 	goroutines.Go(func() { _ = h.Election.While(h.lead)(ctx) }) // never fails
 	goroutines.Go(func() { h.runTimers(ctx) })
-	for range repairWorkers {
-		goroutines.Go(func() { h.services.repairUntilShutDown(ctx) })
-	}
+	goroutines.Go(func() { runtime.Work(ctx, h.services.repairs, repairWorkers, h.services.repairOrRetry) })
 	h.serving.Store(new(time.Now()))
 	h.accept(ctx, listener, &goroutines)
 	return nil

@@ -43,27 +43,21 @@ type serviceWriter struct {
 	misnamed map[objectName]api.Ref
 }
 
-func (k *serviceWriter) repairUntilShutDown(ctx context.Context) {
-	for {
-		ref, shutDown := k.repairs.Get()
-		if shutDown {
-			return
-		}
-		var err error
-		if k.Election.Leadership().Leading() {
-			bounded, cancel := context.WithTimeout(ctx, apiTimeout)
-			err = k.repair(bounded, ref)
-			cancel()
-		}
-		if err == nil {
-			k.repairs.Forget(ref)
-		} else {
-			k.repairs.AddRateLimited(ref)
-			if ctx.Err() == nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) { // the cache was behind
-				k.Log.Warn("cannot bring a stats Service in step; retrying", zap.Stringer("workload", ref), zap.Error(err))
-			}
-		}
-		k.repairs.Done(ref)
+// repairOrRetry does nothing in a replica that does not lead.
+func (k *serviceWriter) repairOrRetry(ctx context.Context, ref api.Ref) {
+	var err error
+	if k.Election.Leadership().Leading() {
+		bounded, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
+		err = k.repair(bounded, ref)
+	}
+	if err == nil {
+		k.repairs.Forget(ref)
+		return
+	}
+	k.repairs.AddRateLimited(ref)
+	if ctx.Err() == nil && !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) { // the cache was behind
+		k.Log.Warn("cannot bring a stats Service in step; retrying", zap.Stringer("workload", ref), zap.Error(err))
 	}
 }
 

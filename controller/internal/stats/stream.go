@@ -14,6 +14,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/protocol"
+	"lull.dev/lull/internal/workload"
 )
 
 // stream is a sidecar's connection. All that it says is about the workload that its hello proved.
@@ -40,7 +41,7 @@ func newStream(conn *protocol.Conn, ref api.Ref, pod *corev1.Pod, hello protocol
 // verifiedAddrs prefers the pod's status. Until that has an address, the one that the hello came from will
 // do if the pod also claims it; the two differ where the traffic was masqueraded.
 func verifiedAddrs(pod *corev1.Pod, claimed []netip.Addr, from netip.Addr) []netip.Addr {
-	if addrs := statusAddrs(pod); len(addrs) > 0 {
+	if addrs := workload.Addrs(pod); len(addrs) > 0 {
 		return addrs
 	}
 	if slices.Contains(claimed, from) && from.String() != pod.Status.HostIP {
@@ -161,7 +162,7 @@ func (h *Hub) verify(ctx context.Context, s *stream, w *workloadState, entries [
 		if entry.Ready {
 			pod := podByUID(pods(), entry.Pod)
 			if pod != nil {
-				entry.Addrs = statusAddrs(pod)
+				entry.Addrs = workload.Addrs(pod)
 			}
 			if entry.Addrs == nil && entry.Pod == s.uid {
 				entry.Addrs = s.addrs

@@ -162,7 +162,7 @@ func (h *Hub) checkEarly(ctx context.Context, now time.Time) {
 			pod, age := podByUID(pods, ready.UID), now.Sub(ready.At)
 			return age >= earlyReadyLasts || known && pod == nil && age > cacheLag || pod != nil && pod.DeletionTimestamp != nil
 		}) {
-			h.onEarly.notify(ref)
+			h.onEarly.Notify(ref)
 		}
 	}
 }
@@ -192,14 +192,4 @@ func podByUID(pods []*corev1.Pod, uid string) *corev1.Pod {
 		}
 	}
 	return nil
-}
-
-func statusAddrs(pod *corev1.Pod) []netip.Addr {
-	var addrs []netip.Addr
-	for _, ip := range pod.Status.PodIPs {
-		if addr, err := netip.ParseAddr(ip.IP); err == nil {
-			addrs = append(addrs, addr.Unmap())
-		}
-	}
-	return addrs
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -66,13 +65,14 @@ func (m *monitor) watch(mgr manager.Manager) error {
 		For(&v1alpha1.ExternalWorkload{}).
 		WatchesRawSource(&m.trigger).
 		WatchesRawSource(runtime.OnElected(m.Election, m.all)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries(), NewQueue: runtime.FairRequestQueue})
+		WithOptions(controllerOptions())
 	return m.guard.watch(build, m.all).Complete(runtime.LeaderOnly(m.Election, reconcile.Func(m.reconcile)))
 }
 
-// promptRetries keeps a dead machine from getting traffic for long after the API server is back.
-func promptRetries() workqueue.TypedRateLimiter[reconcile.Request] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second)
+func controllerOptions() controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: workers, RateLimiter: runtime.Backoff[reconcile.Request](), NewQueue: runtime.FairRequestQueue,
+	}
 }
 
 func (m *monitor) all(ctx context.Context) (requests []reconcile.Request) {

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -56,7 +55,7 @@ func (p *publisher) watch(mgr manager.Manager) error {
 			return p.all(ctx)
 		})).
 		WatchesRawSource(runtime.OnElected(p.Election, p.all)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: promptRetries(), NewQueue: runtime.FairRequestQueue})
+		WithOptions(controllerOptions())
 	return p.guard.watch(build, p.all).Complete(runtime.LeaderOnly(p.Election, reconcile.Func(p.reconcile)))
 }
 
