@@ -67,17 +67,13 @@ func pause(ctx context.Context) {
 	}
 }
 
-func (p *plugin) run(ctx context.Context, args []string) int {
-	p.Out, p.ErrOut = terminal{p.Out}, terminal{p.ErrOut}
+func (p *plugin) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:         "kubectl-lull",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl lull"},
 		Short:       "Put idle workloads to sleep, wake them, and see why",
 		Version:     version.Version, SilenceErrors: true, SilenceUsage: true,
 	}
-	root.SetArgs(args)
-	root.SetOut(p.Out)
-	root.SetErr(p.ErrOut)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
@@ -87,7 +83,15 @@ func (p *plugin) run(ctx context.Context, args []string) int {
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", p.completeNamespaces))
 	root.AddCommand(p.enableCommand(), p.disableCommand(), p.statusCommand(), p.whyCommand(), p.planCommand(),
 		p.sleepCommand(), p.wakeCommand(), p.stopCommand(), p.startCommand(), p.savingsCommand(), p.checkCommand(), p.uiCommand())
+	return root
+}
 
+func (p *plugin) run(ctx context.Context, args []string) int {
+	p.Out, p.ErrOut = terminal{p.Out}, terminal{p.ErrOut}
+	root := p.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(p.Out)
+	root.SetErr(p.ErrOut)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
