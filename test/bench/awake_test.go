@@ -3,14 +3,18 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"regexp"
+	"runtime"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -37,16 +41,56 @@ func TestSocketMeterThroughput(t *testing.T) {
 
 }
 
-// A sidecar with no port to meter never listens for closed sockets, so the baseline is a sidecar whose port is ignored.
-func TestIdleSidecarBesideABusyPod(t *testing.T) {
+// A sidecar bears on other pods in two ways: by the CPU that it uses, and by listening for closed sockets.
+func TestBesideABusyPod(t *testing.T) {
 	e, plain := exclusive(t)
 	busy, idle := plain.Deploy("web"), e.Deploy("idle", harness.Probes(0))
-	time.Sleep(2 * time.Minute) // in which the meter learns the periods of the pod's probes
-	beside := func(ignoredPorts string) side {
-		return side{busy, func() { idle.Set("ignore-ports", ignoredPorts); time.Sleep(200 * time.Millisecond) }}
+	time.Sleep(time.Minute)
+	e.Eventually("the idle sidecar to stop listening", func() error {
+		return harness.Expect(closeListeners(e, idle) == 0, "it still listens")
+	})
+	sidecar := e.PID(idle.Pods()[0], api.SidecarContainer)
+
+	// A real sidecar takes a minute to stop listening again, so a subscription like its own takes the turns in its place.
+	subscribe := closeSubscription(e, sidecar)
+	listening := func(on bool) side { return side{busy, func() { subscribe(on) }} }
+	for _, keepAlive := range []bool{true, false} {
+		compare(e, [2]side{listening(true), listening(false)}, *pairs, keepAlive).
+			report(e, "Any pod beside a sidecar that listens", "no Lull", 0.98)
 	}
-	t.Logf("netlink sockets in the idle pod that listen for closes: %d", closeListeners(e, idle))
-	compare(e, [2]side{beside(""), beside("http")}, *pairs, false).report(e, "Any pod beside an idle sidecar", "no Lull", 0.98)
+	subscribe(false)
+
+	after := func(signal unix.Signal) side { return side{busy, func() { e.Must(unix.Kill(sidecar, signal)) }} }
+	defer after(unix.SIGCONT).prepare()
+	compare(e, [2]side{after(unix.SIGCONT), after(unix.SIGSTOP)}, *pairs, false).report(e, "Any pod beside an idle sidecar", "no Lull", 0.98)
+	if closeListeners(e, idle) > 0 {
+		t.Error("the idle sidecar has begun to listen, which has slowed the baseline too")
+	}
+}
+
+// closeSubscription opens a sock_diag socket in a process's network. Its result joins or leaves the groups for closed TCP sockets.
+func closeSubscription(e *harness.Env, pid int) (subscribe func(on bool)) {
+	network, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	e.Must(err)
+	var fd int
+	var opening errgroup.Group
+	opening.Go(func() (err error) {
+		runtime.LockOSThread() // The thread stays in that network, and so must end with this goroutine.
+		if err = unix.Setns(int(network.Fd()), unix.CLONE_NEWNET); err == nil {
+			fd, err = unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
+		}
+		return err
+	})
+	e.Must(errors.Join(opening.Wait(), network.Close()))
+	e.T.Cleanup(func() { e.Must(unix.Close(fd)) })
+	e.Must(unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}))
+	return func(on bool) {
+		const closedTCP, closedTCP6 = 1, 3
+		option := map[bool]int{true: unix.NETLINK_ADD_MEMBERSHIP, false: unix.NETLINK_DROP_MEMBERSHIP}[on]
+		for _, group := range []int{closedTCP, closedTCP6} {
+			e.Must(unix.SetsockoptInt(fd, unix.SOL_NETLINK, option, group))
+		}
+	}
 }
 
 // closeListeners counts the sock_diag sockets in a pod's network that have joined a group.

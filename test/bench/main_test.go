@@ -20,9 +20,9 @@ import (
 )
 
 var (
-	runs   = flag.Int("runs", 20, "wakes for each figure")
+	runs   = flag.Int("runs", 10, "wakes for each figure")
 	pairs  = flag.Int("pairs", 150, "turns of load on each side of a close comparison; a wide one gets a third")
-	window = flag.Duration("window", time.Minute, "time over which CPU and writes are counted")
+	window = flag.Duration("window", 30*time.Second, "time over which CPU and writes are counted")
 )
 
 var table []string

@@ -92,14 +92,13 @@ func (db database) measure(t *testing.T) {
 		_, answered := wake("probes")
 		afterDelay = append(afterDelay, answered.Sub(loggedAt(e, managed, "").Add(db.delay)))
 	}
-	const margin = 1500 * time.Millisecond
 	floor, first := median(floors), median(eager)
 	report(t, "First answer, "+db.title+" with `exec` probes, `eager`: p50, p95", seconds(first)+", "+seconds(quantile(eager, 95)),
-		"floor "+seconds(floor)+", "+seconds(quantile(floors, 95)), fmt.Sprintf("floor + 1.5 s (got %+.2f s)", (first-floor).Seconds()),
-		first <= floor+margin)
+		"floor "+seconds(floor)+", "+seconds(quantile(floors, 95)), fmt.Sprintf("floor + 1 s (got %+.2f s)", (first-floor).Seconds()),
+		first <= floor+time.Second)
 	report(t, fmt.Sprintf("The same by default, after the end of its %.0f s delay: p50, p95", db.delay.Seconds()),
 		fmt.Sprintf("%+.2f s, %+.2f s", median(afterDelay).Seconds(), quantile(afterDelay, 95).Seconds()), "", "1.5 s",
-		median(afterDelay) <= margin)
+		median(afterDelay) <= 1500*time.Millisecond)
 }
 
 // loggedAt waits for the first line of the pod's log that has these words, and returns its time.

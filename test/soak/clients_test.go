@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ type clients struct {
 	e *harness.Env
 	// steady are always in use, and bursty are left alone for long enough to sleep.
 	steady, bursty []*harness.Workload
+	// shrinking get bursts too, and take a light sleep in between.
+	shrinking []*harness.Workload
 	// worker is in a group with the first of bursty.
 	worker *harness.Workload
 	// from has a client on each node, which keeps no connections.
@@ -43,10 +46,10 @@ type clients struct {
 }
 
 type counts struct {
-	answered, lost, sleeps int
-	failures               []failure
-	wrongSleeps            []string
-	slowest                time.Duration
+	answered, lost, sleeps, shrinks int
+	failures                        []failure
+	wrongSleeps                     []string
+	slowest                         time.Duration
 }
 
 type failure struct {
@@ -86,23 +89,30 @@ func startClients(e *harness.Env, n int) *clients {
 		placeholder := [...]string{"auto", "auto", "always"}[i%3]
 		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt"), harness.Setting("placeholder", placeholder),
 			groupIf(i == 0)))
-		web, random := c.bursty[i], rand.New(rand.NewPCG(uint64(i), 0))
-		// The pauses end anywhere from before the workload is drowsy until well after it sleeps.
-		c.running.Go(func() {
-			for pause(ctx, 4*time.Second+time.Duration(random.Int64N(int64(26*time.Second)))) {
-				var burst sync.WaitGroup
-				for range 1 + random.IntN(20) {
-					path := fmt.Sprint("/?ms=", random.IntN(300))
-					burst.Go(func() { c.send(web, path) })
-				}
-				burst.Wait()
-			}
-		})
+		c.sendBursts(ctx, c.bursty[i], uint64(i))
+	}
+	if len(c.from) > 1 && runtime.GOARCH == "amd64" {
+		c.addShrinking(ctx)
 	}
 	c.worker = e.Deploy("worker", harness.NoService, groupIf(true))
 	c.checkSleeper(ctx)
 	c.countSleeps()
 	return c
+}
+
+// sendBursts pauses until anywhere from before the workload is drowsy until well after it sleeps.
+func (c *clients) sendBursts(ctx context.Context, web *harness.Workload, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	c.running.Go(func() {
+		for pause(ctx, 4*time.Second+time.Duration(random.Int64N(int64(26*time.Second)))) {
+			var burst sync.WaitGroup
+			for range 1 + random.IntN(20) {
+				path := fmt.Sprint("/?ms=", random.IntN(300))
+				burst.Go(func() { c.send(web, path) })
+			}
+			burst.Wait()
+		}
+	})
 }
 
 func groupIf(member bool) harness.Option {

@@ -32,13 +32,14 @@ func TestSoak(t *testing.T) {
 	e := harness.Exclusive(t)
 	c := startClients(e, *workloads)
 	table := []string{
-		"| Fault | Answered | Lost on a dead process or node | Other failures | Sleeps | Sleeps under traffic | Slowest answer |",
-		"|---|---|---|---|---|---|---|",
+		"| Fault | Answered | Lost on a dead process or node | Other failures | Sleeps | Shrinks | Sleeps under traffic | Slowest answer |",
+		"|---|---|---|---|---|---|---|---|",
 	}
 	row := func(name string) {
 		counts := c.take()
-		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %.1f s |",
-			name, counts.answered, counts.lost, len(counts.failures), counts.sleeps, len(counts.wrongSleeps), counts.slowest.Seconds()))
+		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d | %.1f s |",
+			name, counts.answered, counts.lost, len(counts.failures), counts.sleeps, counts.shrinks, len(counts.wrongSleeps),
+			counts.slowest.Seconds()))
 		t.Log(table[len(table)-1])
 		counts.judge(t, name)
 	}
@@ -62,6 +63,7 @@ func TestSoak(t *testing.T) {
 		c.wakeAll()
 		footprints = append(footprints, footprintOf(e))
 	}
+	c.restoreAll()
 	row("Afterwards, each workload is woken three times")
 	before, after := footprints[0], footprints[2]
 	table = append(table, "", fmt.Sprintf("Both replicas together, after the first of those rounds: %s. After the third: %s.", before,
