@@ -25,8 +25,16 @@ func TestHowToGuides(t *testing.T) {
 	e := harness.Serial(t)
 	e.DefaultVolumes(4)
 	cases := map[string]func(*harness.Env){}
-	for _, page := range []string{"preview-environment", "database", "why-awake"} {
+	for _, page := range []string{"preview-environment", "database", "gitops", "why-awake"} {
 		cases[page] = func(e *harness.Env) { e.FollowGuide("docs/how-to/" + page + ".md") }
 	}
 	e.Concurrently(cases)
+}
+
+func TestGuideToLightSleep(t *testing.T) {
+	harness.Long(t)
+	e := harness.Serial(t)
+	e.AddQEMUNode(e.LoadImage("busybox:1.37"))
+	e.ScheduleOnlyOnQEMU()
+	e.FollowGuide("docs/how-to/light-sleep.md")
 }

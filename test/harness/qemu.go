@@ -35,8 +35,9 @@ func WithQEMU(t *testing.T, options ...EnvOption) *Env {
 	return e
 }
 
-// AddQEMUNode boots QEMUNode with the test app and the sidecar, and removes it when the test ends, unless KEEP is set.
-func (e *Env) AddQEMUNode() {
+// AddQEMUNode boots QEMUNode with the test app, the sidecar and these of the lab's images. It removes the node when the test ends,
+// unless KEEP is set.
+func (e *Env) AddQEMUNode(images ...string) {
 	e.T.Helper()
 	e.needSerial()
 	if runtime.GOARCH != "amd64" {
@@ -45,7 +46,15 @@ func (e *Env) AddQEMUNode() {
 	if os.Getenv("KEEP") == "" {
 		e.T.Cleanup(func() { e.Lab("qemu-down") })
 	}
-	e.Lab("qemu-up", app.Image, e.LullPods(Controller)[0].Spec.Containers[0].Image)
+	e.Lab(append([]string{"qemu-up", app.Image, e.LullPods(Controller)[0].Spec.Containers[0].Image}, images...)...)
+}
+
+// ScheduleOnlyOnQEMU sends every new pod of a one-node lab to QEMUNode, until the test ends.
+func (e *Env) ScheduleOnlyOnQEMU() {
+	e.T.Helper()
+	e.T.Cleanup(func() { e.Run("kubectl", "uncordon", NodeName) })
+	e.Run("kubectl", "cordon", NodeName)
+	e.Run("kubectl", "taint", "node", QEMUNode, qemuTaint+"-")
 }
 
 // OnQEMU puts the pods on QEMUNode.

@@ -21,7 +21,9 @@ func (e *Env) InstallCommit(commit string) {
 	e.Run("git", "archive", "--output", source, "--end-of-options", commit)
 	release := e.buildRelease(source, EarlierVersion)
 	e.Run("helm", "uninstall", "lull", "--namespace", LullNamespace, "--wait")
-	e.installRelease(release, EarlierVersion, "--values", e.valuesKnownTo(commit))
+	e.Lab("load", filepath.Join(release, "lull-image-"+EarlierVersion+".tar"))
+	e.Run("helm", "install", "lull", filepath.Join(release, "lull-"+EarlierVersion+".tgz"), "--namespace", LullNamespace, "--wait",
+		"--values", e.valuesKnownTo(commit))
 	e.WaitLull()
 }
 
@@ -53,16 +55,4 @@ func (e *Env) buildRelease(source, version string) string {
 	e.Must(os.Rename(filepath.Join(checkout, "dist", "release"), release))
 	e.Must(os.RemoveAll(checkout))
 	return release
-}
-
-// installRelease installs what buildRelease made.
-func (e *Env) installRelease(release, version string, helmFlags ...string) {
-	e.T.Helper()
-	e.Lab("load", filepath.Join(release, "lull-image-"+version+".tar"))
-	install := e.Command("helm", append([]string{"install", "lull", "lull-" + version + ".tgz", "--namespace", LullNamespace, "--wait"},
-		helmFlags...)...)
-	install.Dir = release
-	if output, err := install.CombinedOutput(); err != nil {
-		e.T.Fatalf("helm install: %v\n%s", err, output)
-	}
 }
