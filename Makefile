@@ -16,6 +16,8 @@ TAGS := e2e,bench,soak
 CONTROLLER_GEN := go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 lab := test/lab/lab
 bin = $(shell $(lab) bin)
+# BUILD=0 reuses the images and the plugin that are in dist/.
+built := $(if $(filter 0,$(BUILD)),,image app-image plugin)
 # `make vet` does the vetting, and debug information would only slow the compiler down.
 # The simulation takes minutes under the race detector.
 race_test := CGO_ENABLED=1 go test -race -vet=off -timeout=20m -gcflags=all=-dwarf=false
@@ -24,7 +26,7 @@ race_test := CGO_ENABLED=1 go test -race -vet=off -timeout=20m -gcflags=all=-dwa
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath
 
-.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint vulncheck verify unit test test-slow e2e e2e-all install down demo demo-prerequisites bench bench-large soak soak-short clean
+.PHONY: help image app-image plugin certmanager dist generate check-generated vet lint vulncheck verify unit test test-slow simulation e2e e2e-all e2e-long install down demo demo-prerequisites bench bench-large soak soak-short soak-cycles clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -72,7 +74,7 @@ verify: check-generated vet lint unit ## Every check that needs no cluster
 
 test: ## Run the unit tests, then the end-to-end tests
 	@hack/prerequisites.sh go gcc git $$(command -v helm >/dev/null || echo micromamba)
-	@if $(lab) check; then $(lab) fetch runtime kubernetes clients databases apps celery monitoring browser gitops qemu; fi
+	@if $(lab) check; then $(lab) fetch e2e; fi
 	$(MAKE) unit
 	@if $(lab) check; then $(MAKE) e2e-all; else \
 		printf '\n%s\n%s\n%s\n\n' '################################################################' \
@@ -81,21 +83,25 @@ test: ## Run the unit tests, then the end-to-end tests
 		test -z "$$CI"; \
 	fi
 
-test-slow: ## Run all that is too slow for CI: a long simulation, the longest end-to-end tests, every fault and the benchmarks
-	go test ./controller/internal/sleep -run=Simulation -histories=500 -timeout=1h
-	$(MAKE) e2e-all LONG=1 FROM=$(FIRST_RELEASE)
-	$(MAKE) soak bench bench-large BUILD=0
-	$(MAKE) soak BUILD=0 RUN=Cycles
+# It takes hours, so one part that fails does not cost the results of the others.
+test-slow: $(built) ## Run all that is too slow for CI: the longest end-to-end tests, every fault, the benchmarks and a long simulation
+	$(MAKE) --keep-going BUILD=0 e2e-long soak bench-large bench soak-cycles simulation
 
-# BUILD=0 reuses the images and the plugin that are in dist/.
-built := $(if $(filter 0,$(BUILD)),,image app-image plugin)
+e2e-long:
+	$(MAKE) e2e-all LONG=1 FROM=$(FIRST_RELEASE)
+
+soak-cycles:
+	$(MAKE) soak RUN=Cycles
+
+simulation:
+	go test ./controller/internal/sleep -run=Simulation -histories=500 -timeout=1h
 
 install: $(built) ## Start the lab LAB=name if need be, and install Lull from the work tree
 	$(lab) up
 	hack/install.sh
 
 e2e: install $(if $(built),certmanager) ## Install, then run the end-to-end tests RUN=regexp in the lab LAB=name, which stays up
-	$(lab) fetch databases apps celery monitoring browser gitops $(if $(LONG),mongodb cnpg release)
+	$(lab) fetch e2e
 	go test -tags e2e -exec '$(CURDIR)/$(lab) in' ./test/e2e -count=1 -v -timeout=40m -parallel=$(or $(PARALLEL),8) -run='$(value RUN)'
 
 e2e-all: $(built) $(if $(LONG),certmanager) ## Run the end-to-end tests in fresh labs side by side; LONG=1 adds the slowest

@@ -19,7 +19,7 @@ timeout=40m
 rm -rf "$out"
 mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
-test/lab/lab fetch runtime kubernetes clients databases apps celery monitoring browser gitops "server-$oldest" ${LONG:+mongodb cnpg release}
+test/lab/lab fetch e2e "server-$oldest"
 
 remove_labs() { for n in $(seq "$labs") oldest spare; do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs

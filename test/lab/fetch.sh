@@ -187,8 +187,12 @@ fetch() (
   mkdir -p "$LAB_CACHE/bin"
   [[ -O $LAB_HOME ]] || die "$LAB_HOME belongs to another user; remove it, or set LAB_HOME"
   for set in "$@"; do
+    if [[ $set == e2e ]]; then
+      fetch runtime kubernetes clients databases apps celery monitoring browser gitops qemu ${LONG:+mongodb cnpg release}
+      continue
+    fi
     recipe=$(declare -f "fetch_${set%%-*}") ||
-      die "no set '$set'; choose from $(compgen -A function fetch_ | sed 's/^fetch_//; s/^server$/server-RELEASE/' | xargs)"
+      die "no set '$set'; choose from e2e $(compgen -A function fetch_ | sed 's/^fetch_//; s/^server$/server-RELEASE/' | xargs)"
     exec 9>"$LAB_CACHE/$set.lock"
     flock 9
     [[ $(cat "$LAB_CACHE/$set.recipe" 2>/dev/null) != "$recipe" ]] || continue
