@@ -23,8 +23,9 @@ func LullContainer(name, command, image string, pull corev1.PullPolicy, config s
 			FromField(protocol.EnvNamespace, "metadata.namespace"),
 		},
 		ReadinessProbe: &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(protocol.ReadyPort)}},
-			PeriodSeconds: 1, FailureThreshold: 1,
+			ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(protocol.ReadyPort)}},
+			// A closed port refuses at once. Only a stalled node times out, and that must not take the app out of its Services.
+			PeriodSeconds: 1, FailureThreshold: 1, TimeoutSeconds: 30,
 		},
 		VolumeMounts: []corev1.VolumeMount{{Name: VolumeName, MountPath: protocol.MountPath, ReadOnly: true}},
 		// No UID is named, so the pod's own or OpenShift's applies, and else the image's.

@@ -81,6 +81,7 @@ spec:
       periodSeconds: 1
       tcpSocket:
         port: 15961
+      timeoutSeconds: 30
     resources: {}
     securityContext:
       allowPrivilegeEscalation: false

@@ -75,6 +75,7 @@ spec:
       periodSeconds: 1
       tcpSocket:
         port: 15961
+      timeoutSeconds: 30
     resources:
       limits:
         cpu: 50m
