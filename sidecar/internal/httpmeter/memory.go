@@ -1,6 +1,7 @@
 package httpmeter
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -11,16 +12,16 @@ import (
 const (
 	// sessionCost is two goroutines, their small buffers and the parser.
 	sessionCost = 24 << 10
+	// sessionSockets are the client's, the app's, and the one that is about to replace the app's.
+	sessionSockets = 3
 	// A full meter closes a twentieth of its sessions at once, since finding the stalest means looking at all.
 	shedShare = 20
 )
 
-// budget gives how many sessions and large buffers fit in a memory limit. Zero is no limit.
-func budget(limit int64) (sessions, buffers int64) {
-	if limit <= 0 {
-		return math.MaxInt64, math.MaxInt64
-	}
-	return max(limit/2/sessionCost, 1), limit / 8 / largeBuffer
+// budget gives how many sessions and large buffers fit in the limits on memory and on descriptors. Zero is no limit.
+func budget(memory, descriptors int64) (sessions, buffers int64) {
+	memory, descriptors = cmp.Or(memory, math.MaxInt64), cmp.Or(descriptors, math.MaxInt64)
+	return max(min(memory/2/sessionCost, descriptors/sessionSockets), 1), memory / 8 / largeBuffer
 }
 
 // makeRoom returns once there is room for one more session. It closes those that have been idle longest between two requests, as

@@ -44,7 +44,7 @@ type Meter struct {
 	scope    atomic.Pointer[meter.Scope]
 	stopping atomic.Bool
 	tally    tally
-	// maxSessions and spareBuffers, which counts down the large ones, keep the meter within MemoryLimit.
+	// maxSessions and spareBuffers, which counts down the large ones, keep the meter within the process's limits.
 	maxSessions  int64
 	spareBuffers atomic.Int64
 
@@ -58,7 +58,7 @@ type Meter struct {
 func New(opts Options) *Meter {
 	m := &Meter{opts: opts, listeners: map[uint16][]net.Listener{}, sessions: map[*session]struct{}{}}
 	m.scope.Store(&meter.Scope{})
-	sessions, buffers := budget(opts.MemoryLimit)
+	sessions, buffers := budget(opts.MemoryLimit, descriptorLimit())
 	m.maxSessions = sessions
 	m.spareBuffers.Store(buffers)
 	return m

@@ -318,7 +318,7 @@ func TestScrapesDoNotCount(t *testing.T) {
 
 func TestIdleClientsMakeRoomWhenMemoryIsShort(t *testing.T) {
 	const room = 10
-	r := newRig(t, func(m *Meter) { m.maxSessions, _ = budget(2 * room * sessionCost) })
+	r := newRig(t, func(m *Meter) { m.maxSessions, _ = budget(2*room*sessionCost, 0) })
 	r.serve(&http.Server{Handler: http.NotFoundHandler()})
 	for i := range room + 4 {
 		conn := r.dial()
@@ -330,4 +330,31 @@ func TestIdleClientsMakeRoomWhenMemoryIsShort(t *testing.T) {
 			t.Fatalf("%d sessions, with room for %d", sessions, room)
 		}
 	}
+}
+
+func TestTheTighterLimitDecidesTheNumberOfSessions(t *testing.T) {
+	for _, c := range []struct{ memory, descriptors, want int64 }{{256 << 20, 1 << 20, 5461}, {256 << 20, 4096, 1365}, {0, 1024, 341}} {
+		if got, _ := budget(c.memory, c.descriptors); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+}
+
+func TestAClientWaitsForAnAppWhoseBacklogIsFull(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	control(r.app, func(fd int) { _ = syscall.Listen(fd, 0) })
+	filler := must(net.Dial("tcp", r.app.Addr().String()))
+	defer func() { _ = filler.Close() }()
+
+	conn := r.dial()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	must(io.WriteString(conn, "POST / HTTP/1.1\r\nHost: app\r\n\r\n"))
+	time.Sleep(redialLimit + time.Second)
+	r.serve(&http.Server{Handler: http.NotFoundHandler()})
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = response.Body.Close()
 }

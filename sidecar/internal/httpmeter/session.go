@@ -29,9 +29,10 @@ const (
 	// finLimit is how long a silent client gets to close after the app has.
 	finLimit = 30 * time.Second
 	// dialLimit is how long a client waits for an app that refuses connections, as during a restart.
-	dialLimit = 10 * time.Second
-	dialPause = 20 * time.Millisecond
-	flushPoll = 100 * time.Millisecond
+	dialLimit   = 10 * time.Second
+	dialPause   = 20 * time.Millisecond
+	redialLimit = 5 * time.Second
+	flushPoll   = 100 * time.Millisecond
 )
 
 // session is one client's connection, and the connection to the app that serves it at present. One
@@ -158,7 +159,7 @@ func (s *session) forward(data []byte) error {
 			s.mu.Lock()
 		} else if !s.writing && time.Since(s.lastFromApp) > staleAfter {
 			// An app that has stopped listening may still serve the connection that it has.
-			if fresh, err := dial(s.app); err == nil {
+			if fresh, err := redial(s.app); err == nil {
 				s.adopt(fresh)
 			}
 		}
@@ -214,7 +215,7 @@ func (s *session) appEnded(upstream *net.TCPConn, cause error) {
 		return
 	case s.canReplay && !s.clientDone && len(s.parser.pending) <= 1 &&
 		(closedFirst(upstream, cause, s.beforeRequest) || isSafe(s.parser.method)):
-		if fresh, err := dial(s.app); err == nil {
+		if fresh, err := redial(s.app); err == nil {
 			s.adopt(fresh)
 			// This fits in a new socket's buffer, so it does not wait. A failure shows in the read.
 			_, _ = fresh.Write(s.replay)

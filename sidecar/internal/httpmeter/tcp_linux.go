@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"strconv"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -73,7 +73,6 @@ func listen(port uint16) (*net.TCPListener, error) {
 }
 
 var dialer = net.Dialer{
-	Timeout:   5 * time.Second,
 	KeepAlive: -1,
 	Control: func(_, _ string, raw syscall.RawConn) error {
 		// All of these connections have the same two addresses, so TIME_WAIT would use up the ports at 500
@@ -82,8 +81,23 @@ var dialer = net.Dialer{
 	},
 }
 
+// dial waits for an app whose backlog is full for as long as the kernel does, as the client would without the meter.
 func dial(app netip.AddrPort) (*net.TCPConn, error) {
 	return dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, app)
+}
+
+// redial gives up soon, since its callers hold a session's lock.
+func redial(app netip.AddrPort) (*net.TCPConn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), redialLimit)
+	defer cancel()
+	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, app)
+}
+
+// descriptorLimit is how many files and sockets the process may have open. Zero is unknown.
+func descriptorLimit() int64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int64(min(limit.Cur, math.MaxInt64))
 }
 
 func reset(conn *net.TCPConn) {
@@ -91,7 +105,7 @@ func reset(conn *net.TCPConn) {
 	_ = conn.Close()
 }
 
-func control(conn *net.TCPConn, do func(fd int)) {
+func control(conn syscall.Conn, do func(fd int)) {
 	// It fails only for a closed connection, of which there is nothing to know.
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { do(int(fd)) })
