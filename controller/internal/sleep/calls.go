@@ -9,6 +9,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/internal/protocol"
 )
 
 const (
@@ -23,25 +24,34 @@ const (
 func (r *Reconciler) learn(ctx context.Context, t *tracked, s *Snapshot) {
 	reported := map[string]int{}
 	for _, pod := range s.Pods {
-		// An app that crashed as it started may have lacked any of its callees, so all count as needed at the start.
-		crashed := t.unit.State() == v1alpha1.Waking && pod.DeletionTimestamp == nil &&
-			slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
-				return c.RestartCount > 0 && c.Name != api.SidecarContainer
-			})
 		uid := string(pod.UID)
 		calls := s.Samples[uid].Called()
-		if reported[uid] = len(calls); !crashed {
-			calls = calls[min(t.reportedCalls[uid], len(calls)):]
-		}
-		for _, call := range calls {
+		reported[uid] = len(calls)
+		for _, call := range newCalls(pod, calls, t.reportedCalls[uid]) {
 			for _, callee := range r.View.Behind(ctx, s.Ref.Namespace, call.Addr) {
 				if callee != s.Ref && callee != s.Metered() {
-					t.noteCall(v1alpha1.Call{Workload: callee.Target(), AtStart: call.AtStart || crashed})
+					t.noteCall(v1alpha1.Call{Workload: callee.Target(), AtStart: call.AtStart})
 				}
 			}
 		}
 	}
 	t.reportedCalls = reported
+}
+
+// newCalls gives what a pod's report adds to the calls that it had reported before. A pod reports calls only in its first minutes,
+// so an app that has crashed did so as it started. It may have lacked any of its callees, and all count as needed at the start.
+func newCalls(pod *corev1.Pod, calls []protocol.Call, before int) []protocol.Call {
+	crashed := pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.RestartCount > 0 && c.Name != api.SidecarContainer
+	})
+	if !crashed {
+		return calls[min(before, len(calls)):]
+	}
+	calls = slices.Clone(calls)
+	for i := range calls {
+		calls[i].AtStart = true
+	}
+	return calls
 }
 
 // noteCall records a call that has been seen. AtStart outlasts a few wakes without a crash, since starting the callee first is what

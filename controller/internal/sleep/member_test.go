@@ -2,6 +2,7 @@ package sleep
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -135,5 +136,16 @@ func TestANeedAtTheStartFadesUnlessItShowsAgain(t *testing.T) {
 			t.Errorf("in wake %d, atStart is %t", wake, got)
 		}
 		caller.calls = agedCalls(caller.calls)
+	}
+}
+
+func TestAnAppThatCrashedAsItStartedNeedsAllItsCallees(t *testing.T) {
+	calls := []protocol.Call{{}, {}}
+	for container, want := range map[string][]protocol.Call{"app": {{AtStart: true}, {AtStart: true}}, api.SidecarContainer: {{}}} {
+		pod := newPod("a", true, epoch)
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: container, RestartCount: 1}}
+		if got := newCalls(pod, calls, 1); !slices.Equal(got, want) {
+			t.Errorf("after a crash of %s, got %v", container, got)
+		}
 	}
 }
