@@ -91,7 +91,7 @@ func startClients(e *harness.Env, n int) *clients {
 			groupIf(i == 0)))
 		c.sendBursts(ctx, c.bursty[i], uint64(i))
 	}
-	if len(c.from) > 1 && runtime.GOARCH == "amd64" {
+	if *shrinking > 0 && len(c.from) > 1 && runtime.GOARCH == "amd64" {
 		c.addShrinking(ctx)
 	}
 	c.worker = e.Deploy("worker", harness.NoService, groupIf(true))

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"context"
+	"flag"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,8 @@ import (
 	"lull.dev/lull/test/harness"
 )
 
+var shrinking = flag.Int("shrinking", 2, "workloads in light sleep, on three nodes only; with none, the emulated node is not started")
+
 // fullCPU is in millicores.
 const fullCPU = 200
 
@@ -22,10 +25,10 @@ func requestedCPU(pod *corev1.Pod) int64 {
 	return pod.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
 }
 
-// addShrinking adds two workloads that never go to zero. They run on the emulated node, since no other can resize a pod.
+// addShrinking adds workloads that never go to zero. They run on the emulated node, since no other can resize a pod.
 func (c *clients) addShrinking(ctx context.Context) {
 	c.e.AddQEMUNode()
-	for i := range 2 {
+	for i := range *shrinking {
 		web := c.e.Deploy(fmt.Sprint("shrinking-", i), harness.OnQEMU, harness.Requests(fmt.Sprint(fullCPU, "m"), "32Mi"),
 			harness.Setting("idle-after", "never"), harness.Setting("shrink-after", "5s"))
 		c.e.WaitListening(web.Addr("http"))

@@ -280,8 +280,7 @@ func (p *Publisher) RoomFor(services []*corev1.Service) error {
 	return p.ports.room(p.Ports, users, time.Now())
 }
 
-// publish writes a slice for each IP family. A replica learns its ports from the slice at the same moment as the proxies do,
-// so it is listed only once it listens. A stopping replica stays listed, as terminating, while it has connections.
+// publish writes a slice for each IP family.
 func (p *Publisher) publish(
 	ctx context.Context, service *corev1.Service, own []*discoveryv1.EndpointSlice, workloads []api.Ref,
 ) (complete bool, err error) {
@@ -310,19 +309,7 @@ func (p *Publisher) publish(
 		if i := slices.IndexFunc(own, func(s *discoveryv1.EndpointSlice) bool { return s.Name == want.Name }); i >= 0 {
 			have, own = own[i], slices.Concat(own[:i], own[i+1:])
 		}
-		for _, r := range *replicas {
-			addr, has := addressOf(r.pod, family)
-			endpoint, listed := r.in(have)
-			wanted := has && r.ready
-			if wanted && (listed && isReady(endpoint) || p.listens(ctx, addr, ports)) {
-				want.Endpoints = append(want.Endpoints, r.endpoint(addr))
-				continue
-			}
-			complete = complete && !wanted
-			if listed && p.Network.Serves(ctx, r.pod, client.ObjectKeyFromObject(service)) {
-				want.Endpoints = append(want.Endpoints, terminating(endpoint))
-			}
-		}
+		complete = p.listReplicas(ctx, *replicas, have, want) && complete
 		err, written = errors.Join(err, p.write(ctx, have, want)), append(written, want)
 	}
 	if err != nil {

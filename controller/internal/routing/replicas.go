@@ -129,6 +129,34 @@ func (p *Publisher) publishedServices(ctx context.Context) (services []types.Nam
 	return services
 }
 
+// listReplicas fills in the endpoints of want, and reports whether every ready replica is among them. A replica learns its ports
+// from the slice at the same moment as the proxies do, so it is listed only once it listens. A stopping replica stays ready
+// until another has taken its place, and then stays listed, as terminating, while it has connections.
+func (p *Publisher) listReplicas(ctx context.Context, replicas []replica, have, want *discoveryv1.EndpointSlice) (complete bool) {
+	complete = true
+	var others []replica
+	for _, r := range replicas {
+		addr, has := addressOf(r.pod, corev1.IPFamily(want.AddressType))
+		endpoint, listed := r.in(have)
+		wanted := has && r.ready
+		if wanted && (listed && isReady(endpoint) || p.listens(ctx, addr, want.Ports)) {
+			want.Endpoints = append(want.Endpoints, r.endpoint(addr))
+			continue
+		}
+		complete, others = complete && !wanted, append(others, r)
+	}
+	replaced := len(want.Endpoints) > 0
+	for _, r := range others {
+		switch endpoint, listed := r.in(have); {
+		case listed && isReady(endpoint) && !replaced:
+			want.Endpoints = append(want.Endpoints, endpoint)
+		case listed && p.Network.Serves(ctx, r.pod, ServiceOf(want)):
+			want.Endpoints = append(want.Endpoints, terminating(endpoint))
+		}
+	}
+	return complete
+}
+
 // listens reports whether a replica has opened the ports.
 func (p *Publisher) listens(ctx context.Context, addr netip.Addr, ports []discoveryv1.EndpointPort) bool {
 	return !slices.ContainsFunc(ports, func(port discoveryv1.EndpointPort) bool {
