@@ -137,9 +137,10 @@ func (c *clients) keepInUse(ctx context.Context, web *harness.Workload, keepAliv
 }
 
 // checkSleeper opens 50 connections a second to a workload that stays asleep, as health checks wake nothing. The
-// bursts alone would pass over a route that is broken for only a moment.
+// bursts alone would pass over a route that is broken for only a moment. On a busy machine a check can be so late with its
+// request that it does wake the workload. The http meter then knows the checks for what they are, and it sleeps again.
 func (c *clients) checkSleeper(ctx context.Context) {
-	web := c.e.Deploy("checked", harness.Asleep)
+	web := c.e.Deploy("checked", harness.Asleep, harness.Setting("meter", "http"))
 	c.e.WaitListening(web.Addr("http"))
 	c.running.Go(func() {
 		for pause(ctx, 20*time.Millisecond) {

@@ -60,7 +60,7 @@ func drainEachNode(e *harness.Env, c *clients) {
 	for _, w := range c.steady {
 		e.Kubectl("create", "poddisruptionbudget", w.Name, "--selector=app="+w.Name, "--min-available=1")
 	}
-	var spared []string
+	spared := []string{"app!=checked"}
 	for _, w := range c.bursty {
 		spared = append(spared, "app!="+w.Name)
 	}
