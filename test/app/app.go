@@ -58,6 +58,7 @@ type Config struct {
 	ListenDelay time.Duration // from the start until the ports open
 	ReadyDelay  time.Duration // from the start until /readyz and gRPC health pass
 	IdleTimeout time.Duration // closes idle HTTP connections; zero keeps them
+	CloseDelay  time.Duration // from being told to stop until idle connections close; answers meanwhile say Connection: close
 	SaveDelay   time.Duration // from the last request's end until /memo is saved and the app exits
 }
 
@@ -76,7 +77,7 @@ func Serve(ctx context.Context, config Config) error {
 		return nil
 	}
 
-	web := &http.Server{Handler: state.handler(), IdleTimeout: config.IdleTimeout, Protocols: new(http.Protocols)}
+	web := &http.Server{Handler: closingAfter(ctx, state.handler()), IdleTimeout: config.IdleTimeout, Protocols: new(http.Protocols)}
 	web.Protocols.SetHTTP1(true)
 	web.Protocols.SetHTTP2(true)
 	web.Protocols.SetUnencryptedHTTP2(true)
@@ -111,6 +112,7 @@ func Serve(ctx context.Context, config Config) error {
 	if err := group.Wait(); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
+	time.Sleep(config.CloseDelay)
 	grace, cancel := context.WithTimeout(context.Background(), shutdownGrace)
 	defer cancel()
 	if err := web.Shutdown(grace); err != nil && !errors.Is(err, net.ErrClosed) {
@@ -118,4 +120,14 @@ func Serve(ctx context.Context, config Config) error {
 	}
 	time.Sleep(config.SaveDelay)
 	return state.memo.save()
+}
+
+// closingAfter ends each connection with its next answer once ctx has ended. Closing an idle one could cross a request.
+func closingAfter(ctx context.Context, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if ctx.Err() != nil && r.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }

@@ -82,7 +82,7 @@ func startClients(e *harness.Env, n int) *clients {
 	c := newClients(e)
 	c.cancel, c.routes = cancel, recordRoutes(e)
 	for i := range max(1, n/3) {
-		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2)))
+		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2), harness.Args("-close-delay=2s")))
 		c.keepInUse(ctx, c.steady[i], i%2 == 1)
 	}
 	for i := range n {

@@ -23,6 +23,7 @@ func main() {
 	flag.DurationVar(&config.ListenDelay, "listen-delay", 0, "time from the start until the ports open")
 	flag.DurationVar(&config.ReadyDelay, "ready-delay", 0, "time from the start until /readyz and gRPC health pass")
 	flag.DurationVar(&config.IdleTimeout, "idle-timeout", 0, "close HTTP connections that are idle for this long")
+	flag.DurationVar(&config.CloseDelay, "close-delay", 0, "after SIGTERM, ask clients to close their connections for so long")
 	flag.DurationVar(&config.SaveDelay, "save-delay", 0, "time from SIGTERM until /memo is saved and the app exits")
 	abrupt := flag.Bool("abrupt", false, "exit at once on SIGTERM, cutting requests in flight")
 	url := flag.String("get", "", "fetch this URL once and exit, with status 1 unless the answer is 200")
