@@ -56,7 +56,7 @@ type Options struct {
 // Runner sizes the workloads that it is told to track.
 type Runner struct {
 	Options
-	onChange runtime.Listeners
+	onChange runtime.Listeners[api.Ref]
 
 	mu      sync.Mutex // covers the rest, and each tracked but for its sizer
 	tracked map[api.Ref]*tracked

@@ -1,30 +1,26 @@
 package runtime
 
-import (
-	"sync"
+import "sync"
 
-	"lull.dev/lull/api"
-)
-
-// Listeners are the functions to call when something about a workload changes. The zero value has none.
-type Listeners struct {
+// Listeners are the functions to call with the key of something that has changed. The zero value has none.
+type Listeners[K comparable] struct {
 	mu  sync.Mutex
-	all []func(api.Ref)
+	all []func(K)
 }
 
 // Add adds a function, which must not block.
-func (l *Listeners) Add(notify func(api.Ref)) {
+func (l *Listeners[K]) Add(notify func(K)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.all = append(l.all, notify)
 }
 
 // Notify calls each of them.
-func (l *Listeners) Notify(ref api.Ref) {
+func (l *Listeners[K]) Notify(key K) {
 	l.mu.Lock()
 	all := l.all
 	l.mu.Unlock()
 	for _, notify := range all {
-		notify(ref)
+		notify(key)
 	}
 }

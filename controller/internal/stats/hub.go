@@ -74,7 +74,7 @@ type Hub struct {
 	// held has this replica's counts under nil.
 	held              HeldCounts[*peer]
 	early             earlyPods
-	onChange, onEarly runtime.Listeners
+	onChange, onEarly runtime.Listeners[api.Ref]
 	servePlaceholder  func(context.Context, *protocol.Conn, api.Ref, *corev1.Pod)
 	serving           atomic.Pointer[time.Time]
 	// share signals that the workloads in unshared have a presence to send to the other replicas.

@@ -141,7 +141,7 @@ func (u *Unidler) onAnnotations() handler.EventHandler {
 	notice := func(q queue, object client.Object, changed bool) {
 		if key := client.ObjectKeyFromObject(object); changed {
 			q.Add(reconcile.Request{NamespacedName: key})
-			u.changed(key)
+			u.observers.Notify(key)
 		}
 	}
 	return handler.Funcs{

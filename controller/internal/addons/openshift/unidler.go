@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/controller/internal/runtime"
 )
 
 // `oc idle` annotates first and scales afterwards. A target that is awake so soon after the idling may be
@@ -37,12 +38,13 @@ type Unidler struct {
 	leading func() bool
 	now     func() time.Time
 
+	observers runtime.Listeners[types.NamespacedName]
+
 	mu sync.Mutex // covers all below
 	// signals outlast their Events, so that a failing target is retried for as long as it takes.
-	signals   map[types.NamespacedName]signal
-	warned    map[types.NamespacedName]string
-	enqueue   func(types.NamespacedName) // nil until the controller starts
-	observers []func(types.NamespacedName)
+	signals map[types.NamespacedName]signal
+	warned  map[types.NamespacedName]string
+	enqueue func(types.NamespacedName) // nil until the controller starts
 }
 
 // signal is a reason to wake a Service.
@@ -83,18 +85,7 @@ func (u *Unidler) OnChange(observe func(types.NamespacedName)) {
 	if u == nil {
 		return
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.observers = append(u.observers, observe)
-}
-
-func (u *Unidler) changed(service types.NamespacedName) {
-	u.mu.Lock()
-	observers := u.observers
-	u.mu.Unlock()
-	for _, observe := range observers {
-		observe(service)
-	}
+	u.observers.Add(observe)
 }
 
 func metadataOf(kind string) *metav1.PartialObjectMetadata {
