@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -102,12 +103,30 @@ func (e *Env) From(n Node) *http.Transport {
 			runtime.UnlockOSThread()
 			return nil, err
 		}
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		conn, err := dialNamingSource(ctx, network, address)
 		if unix.Setns(int(here.Fd()), unix.CLONE_NEWNET) == nil { // otherwise the thread ends with this goroutine
 			runtime.UnlockOSThread()
 		}
 		return conn, err
 	}}
+}
+
+// dialNamingSource puts the source port into a failed dial's error, since a node's connection tracking goes by it. The dialer closes
+// its socket before it returns, so the port is read from a copy of the descriptor.
+func dialNamingSource(ctx context.Context, network, address string) (net.Conn, error) {
+	socket := -1
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		var err error
+		return errors.Join(raw.Control(func(fd uintptr) { socket, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }), err)
+	}}
+	conn, err := dialer.DialContext(ctx, network, address)
+	name, _ := unix.Getsockname(socket)
+	_ = unix.Close(socket)
+	source, known := name.(*unix.SockaddrInet4)
+	if failed, ok := errors.AsType[*net.OpError](err); ok && known {
+		failed.Source = &net.TCPAddr{Port: source.Port}
+	}
+	return conn, err
 }
 
 // GetFrom is Get, from a node.

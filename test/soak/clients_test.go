@@ -39,6 +39,8 @@ type clients struct {
 	counts counts
 	// excuses each say whether a failure was on a dead process or node.
 	excuses []func(failure) bool
+	// lost are the failures that have been excused.
+	lost    []failure
 	asleep  map[string]bool
 	stopped bool
 	// workerRan says that the worker has been awake since the other member last went to sleep.
@@ -223,12 +225,20 @@ func (c *clients) excuse(applies func(failure) bool) {
 func (c *clients) take() counts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	taken, all := c.counts, len(c.counts.failures)
-	c.counts = counts{}
-	for _, applies := range c.excuses {
-		taken.failures = slices.DeleteFunc(taken.failures, applies)
+	taken, all := c.counts, c.counts.failures
+	c.counts, taken.failures = counts{}, nil
+	for _, f := range all {
+		switch {
+		case slices.ContainsFunc(c.excuses, func(applies func(failure) bool) bool { return applies(f) }):
+		case slices.ContainsFunc(c.lost, f.repeats):
+			c.e.T.Logf("it had the source port of a lost connection: %s", f)
+		default:
+			taken.failures = append(taken.failures, f)
+			continue
+		}
+		c.lost = append(c.lost, f)
+		taken.lost++
 	}
-	taken.lost = all - len(taken.failures)
 	return taken
 }
 

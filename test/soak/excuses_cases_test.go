@@ -4,6 +4,7 @@ package soak
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"syscall"
 	"testing"
@@ -55,6 +56,13 @@ func TestSoakExcusesOnlyWhatAFaultMayCost(t *testing.T) {
 	reset, refused, timeout := syscall.ECONNRESET, syscall.ECONNREFUSED, context.DeadlineExceeded
 	answered, fromThere := failed("asleep", -1, 1, nil), failed("awake", 60, 65, timeout)
 	answered.status, fromThere.from = http.StatusServiceUnavailable, 2
+	dial := func(port int, err error) error {
+		return &net.OpError{Op: "dial", Source: &net.TCPAddr{Port: port}, Err: err}
+	}
+	unreachable := dial(40000, syscall.EHOSTUNREACH)
+	after := func(err error) func(failure) bool {
+		return func(f failure) bool { return f.repeats(failed("asleep", 1, 4, err)) }
+	}
 
 	for _, c := range []struct {
 		name    string
@@ -79,6 +87,12 @@ func TestSoakExcusesOnlyWhatAFaultMayCost(t *testing.T) {
 		{"for the activator there, once it should have been removed", outage, failed("asleep", 9, 100, timeout), false},
 		{"refused while the node is away", outage, failed("asleep", 1, 1.1, refused), false},
 		{"for a workload with nothing there", outage, failed("awake", 1, 100, timeout), false},
+		{"from the port of an unanswered one", after(unreachable), failed("asleep", 100, 103, unreachable), true},
+		{"from that port, once the kernel has forgotten it", after(unreachable), failed("asleep", 125, 128, unreachable), false},
+		{"from that port, for another Service", after(unreachable), failed("awake", 100, 103, unreachable), false},
+		{"from another port", after(unreachable), failed("asleep", 100, 103, dial(40002, syscall.EHOSTUNREACH)), false},
+		{"from the port of a refused one", after(dial(40000, refused)), failed("asleep", 100, 103, unreachable), false},
+		{"from an unknown port", after(timeout), failed("asleep", 100, 103, timeout), false},
 	} {
 		if got := c.excuses(c.failure); got != c.want {
 			t.Errorf("a request %s: excused is %t, want %t", c.name, got, c.want)

@@ -31,6 +31,8 @@ const (
 	proxyLag = 4 * time.Second
 	// activatorRemoval is the time for the other replica to notice a silent one, and for the proxies to follow.
 	activatorRemoval = 4*time.Second + proxyLag
+	// conntrackTimeout is how long Linux remembers where it sent a SYN that had no answer: nf_conntrack_tcp_timeout_syn_sent.
+	conntrackTimeout = 120 * time.Second
 )
 
 func (f failure) refused() bool { return errors.Is(f.err, syscall.ECONNREFUSED) }
@@ -38,6 +40,23 @@ func (f failure) refused() bool { return errors.Is(f.err, syscall.ECONNREFUSED) 
 func (f failure) timedOut() bool {
 	var err net.Error
 	return errors.As(f.err, &err) && err.Timeout()
+}
+
+// sourcePort is that of a connection that was never established, and otherwise 0.
+func (f failure) sourcePort() int {
+	if dial, ok := errors.AsType[*net.OpError](f.err); ok && dial.Op == "dial" {
+		if source, known := dial.Source.(*net.TCPAddr); known {
+			return source.Port
+		}
+	}
+	return 0
+}
+
+// repeats reports whether the client's node took f for a repetition of lost's unanswered SYN, and so sent it to the same dead address,
+// whatever the Service listed by then. kube-proxy clears such entries for UDP only.
+func (f failure) repeats(lost failure) bool {
+	sameFlow := f.from == lost.from && f.workload == lost.workload && f.sourcePort() != 0 && f.sourcePort() == lost.sourcePort()
+	return sameFlow && !lost.refused() && f.began.After(lost.began) && f.began.Before(lost.ended.Add(conntrackTimeout))
 }
 
 // lostWithProcess accepts a request that the killed replica can have held. Its Service led to that replica, it was in flight at the
