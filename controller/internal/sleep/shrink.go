@@ -229,7 +229,7 @@ func (d *decider) mayBeginShrink(decision *Decision) bool {
 
 func (d *decider) sizing(pod *corev1.Pod) shrink.Input {
 	return shrink.Input{
-		Settings: &d.Settings, HPA: cmp.Or(d.HPA, d.limits.operatedHPA), Namespace: d.limits.Namespace,
+		Settings: &d.Settings, HPA: cmp.Or(d.HPA, d.operatedHPA), Namespace: d.ownLimits,
 		Usage: d.use.byPod[pod.Name], NoMetricsAPI: d.use.noAPI, Worker: len(d.Services) == 0,
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
@@ -30,13 +29,9 @@ const (
 	concurrentResizes = 8
 )
 
-// limits are what else bears on the size of the pods. Few workloads need them, and seldom, so they are read with no cache.
+// limits are what else bears on the size of a namespace's pods. Few namespaces need them, and seldom, so they are not watched.
 type limits struct {
-	// objects are read once for all the workloads of a namespace. Namespace is what they mean for this one.
 	objects shrink.NamespaceObjects
-	shrink.Namespace
-	// operatedHPA is that of the workload by which an operator runs the pods.
-	operatedHPA *autoscalingv2.HorizontalPodAutoscaler
 	// oldNodes says that a new pod might land where it could never be restored.
 	oldNodes bool
 	// failure says what could not be read.
@@ -79,8 +74,8 @@ func (r *Reconciler) readLimits(ctx context.Context, t *tracked, s *Snapshot, no
 		s.limits.oldNodes = slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return shrink.PredatesResize(&node) })
 		all.Store(s.Ref.Namespace, s.limits)
 	}
-	if s.limits.Namespace = s.limits.objects.For(s.Ref, s.Metered()); s.Metered() != s.Ref {
-		s.limits.operatedHPA, err = r.View.HPA(ctx, s.Metered())
+	if s.ownLimits = s.limits.objects.For(s.Ref, s.Metered()); s.Metered() != s.Ref {
+		s.operatedHPA, err = r.View.HPA(ctx, s.Metered())
 	}
 	return err
 }

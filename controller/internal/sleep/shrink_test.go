@@ -186,7 +186,7 @@ func TestWhatKeepsAQuietWorkloadAtItsFullSize(t *testing.T) {
 		"silence":        func(s *lightScene) { s.edit = func(o *stats.Observed) { o.At = epoch.Add(-time.Hour); o.Quiet = 0 } },
 		"an unready pod": func(s *lightScene) { s.subject.Pods[0].Status.Conditions[0].Status = corev1.ConditionFalse },
 		"an HPA":         func(s *lightScene) { s.subject.HPA = &autoscalingv2.HorizontalPodAutoscaler{} },
-		"a VPA":          func(s *lightScene) { s.base.limits.VPA = "web" },
+		"a VPA":          func(s *lightScene) { s.base.ownLimits.VPA = "web" },
 		"a session": func(s *lightScene) {
 			metav1.SetMetaDataAnnotation(&s.subject.Pods[0].ObjectMeta, api.SessionAt, epoch.Format(time.RFC3339))
 		},

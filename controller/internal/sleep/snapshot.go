@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 
 	"lull.dev/lull/api"
@@ -16,6 +17,7 @@ import (
 	"lull.dev/lull/internal/blockers"
 	"lull.dev/lull/internal/netpol"
 	"lull.dev/lull/internal/protocol"
+	"lull.dev/lull/internal/shrink"
 	"lull.dev/lull/internal/workload"
 )
 
@@ -55,9 +57,12 @@ type Snapshot struct {
 	// cpu is what the metrics API has shown.
 	cpu cpuHistory
 	use podUse
-	// limits are read only once the pods are to be shrunk.
-	limits  limits
-	refusal refusal
+	// limits are read only once the pods are to be shrunk. ownLimits is what they mean for this workload.
+	limits    limits
+	ownLimits shrink.Namespace
+	// operatedHPA is that of the workload by which an operator runs the pods. It is read with the limits.
+	operatedHPA *autoscalingv2.HorizontalPodAutoscaler
+	refusal     refusal
 	// missing names an object that a new pod would need, and that is gone. It is read only when a sleep is near.
 	missing string
 	// startWarning is the latest Warning about a pod that does not start. It is read only during a slow wake.
