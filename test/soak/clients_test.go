@@ -79,12 +79,12 @@ func newClients(e *harness.Env) *clients {
 
 func (c *clients) anyNode() harness.Node { return harness.AllNodes[rand.IntN(len(c.from))] }
 
-func startClients(e *harness.Env, n int) *clients {
+func startClients(e *harness.Env, n, shrinking int) *clients {
 	ctx, cancel := context.WithCancel(e.T.Context())
 	c := newClients(e)
 	c.cancel, c.routes = cancel, recordRoutes(e)
 	for i := range max(1, n/3) {
-		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2), harness.Args("-close-delay=2s")))
+		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2), harness.Args("-close-delay=10s")))
 		c.keepInUse(ctx, c.steady[i], i%2 == 1)
 	}
 	for i := range n {
@@ -93,8 +93,8 @@ func startClients(e *harness.Env, n int) *clients {
 			groupIf(i == 0)))
 		c.sendBursts(ctx, c.bursty[i], uint64(i))
 	}
-	if *shrinking > 0 && len(c.from) > 1 && runtime.GOARCH == "amd64" {
-		c.addShrinking(ctx)
+	if shrinking > 0 && len(c.from) > 1 && runtime.GOARCH == "amd64" {
+		c.addShrinking(ctx, shrinking)
 	}
 	c.worker = e.Deploy("worker", harness.NoService, groupIf(true))
 	c.checkSleeper(ctx)
@@ -128,7 +128,8 @@ func groupIf(member bool) harness.Option {
 func (c *clients) keepInUse(ctx context.Context, web *harness.Workload, keepAlive bool) {
 	for node := range c.from {
 		pool := c.e.From(node)
-		pool.DisableKeepAlives = !keepAlive
+		// A server that closes an idle connection can cross a request, so the client gives it up well before a stopping app does.
+		pool.DisableKeepAlives, pool.IdleConnTimeout = !keepAlive, 2*time.Second
 		client := &http.Client{Timeout: harness.WaitTimeout, Transport: pool}
 		c.running.Go(func() {
 			for pause(ctx, time.Duration(len(c.from))*50*time.Millisecond) {

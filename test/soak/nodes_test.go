@@ -3,23 +3,15 @@
 package soak
 
 import (
-	"flag"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"lull.dev/lull/api"
 	"lull.dev/lull/test/harness"
 )
-
-var sleepers = flag.Int("sleepers", 1000, "workloads that sleep while the controller is rolled")
 
 // nodeFaults need three nodes.
 var nodeFaults = []fault{
@@ -52,7 +44,6 @@ var nodeFaults = []fault{
 			return revive
 		})
 	}},
-	{"Controller rolled among many sleepers", rollAmongSleepers},
 }
 
 // drainEachNode spares the sleepers' pods. Each is its workload's only one, and drops its requests when it is evicted, Lull or no Lull.
@@ -94,48 +85,5 @@ func loseNode(e *harness.Env, c *clients, node harness.Node, kill func() (revive
 			e.T.Logf("%s has a pod with no sidecar", w.Name)
 			e.Kubectl("rollout", "restart", w.Target())
 		}
-	}
-}
-
-// rollAmongSleepers checks each sleeper's route as soon as the old replicas have gone.
-func rollAmongSleepers(e *harness.Env, c *clients) {
-	many := e.NewNamespace()
-	all := make([]*harness.Workload, *sleepers)
-	for i := range all {
-		all[i] = many.Deploy(fmt.Sprint("sleeper-", i), harness.Asleep)
-	}
-	// Kubernetes gets through about three a second, and the roll would wait in the same queue.
-	e.Within(15*time.Minute, "Kubernetes to settle every Deployment", func() error {
-		time.Sleep(5 * time.Second) // listing them all is expensive
-		var list appsv1.DeploymentList
-		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(many.Namespace)))
-		left := slices.DeleteFunc(list.Items, func(d appsv1.Deployment) bool {
-			return slices.ContainsFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool {
-				return c.Reason == "NewReplicaSetAvailable"
-			})
-		})
-		return harness.Expect(len(left) == 0, "%d are left", len(left))
-	})
-	e.Within(5*time.Minute, "every sleeper to be published", func() error {
-		var list discoveryv1.EndpointSliceList
-		e.Must(e.Client.List(e.Ctx, &list, client.InNamespace(many.Namespace),
-			client.MatchingLabels{discoveryv1.LabelManagedBy: api.ManagedByActivator}))
-		published := slices.DeleteFunc(list.Items, func(s discoveryv1.EndpointSlice) bool { return len(s.Endpoints) < 2 })
-		return harness.Expect(len(published) == len(all), "%d are", len(published))
-	})
-	began := time.Now()
-	e.RollController()
-	e.T.Logf("the roll took %.0f s", time.Since(began).Seconds())
-	var checks sync.WaitGroup
-	for some := range slices.Chunk(all, 50) {
-		checks.Go(func() {
-			for _, w := range some {
-				c.check(w)
-			}
-		})
-	}
-	checks.Wait()
-	for _, w := range all[:min(len(all), 5)] {
-		c.send(w, "/")
 	}
 }

@@ -26,9 +26,9 @@ func requestedCPU(pod *corev1.Pod) int64 {
 }
 
 // addShrinking adds workloads that never go to zero. They run on the emulated node, since no other can resize a pod.
-func (c *clients) addShrinking(ctx context.Context) {
+func (c *clients) addShrinking(ctx context.Context, n int) {
 	c.e.AddQEMUNode()
-	for i := range *shrinking {
+	for i := range n {
 		web := c.e.Deploy(fmt.Sprint("shrinking-", i), harness.OnQEMU, harness.Requests(fmt.Sprint(fullCPU, "m"), "32Mi"),
 			harness.Setting("idle-after", "never"), harness.Setting("shrink-after", "5s"))
 		c.e.WaitListening(web.Addr("http"))

@@ -30,29 +30,18 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestSoak(t *testing.T) {
 	e := harness.Exclusive(t)
-	c := startClients(e, *workloads)
-	table := []string{
-		"| Fault | Answered | Lost on a dead process or node | Other failures | Sleeps | Shrinks | Sleeps under traffic | Slowest answer |",
-		"|---|---|---|---|---|---|---|---|",
-	}
-	row := func(name string) {
-		counts := c.take()
-		table = append(table, fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d | %.1f s |",
-			name, counts.answered, counts.lost, len(counts.failures), counts.sleeps, counts.shrinks, len(counts.wrongSleeps),
-			counts.slowest.Seconds()))
-		t.Log(table[len(table)-1])
-		counts.judge(t, name)
-	}
+	c := startClients(e, *workloads, *shrinking)
+	table := []string{heading}
 	all := faults
 	if len(e.Nodes()) > 1 {
 		all = slices.Concat(faults, nodeFaults)
 	}
 	for _, f := range all {
-		if regexp.MustCompile(*only).MatchString(f.name) {
+		if chosen(f.name) {
 			f.inject(e, c)
 			time.Sleep(*aftermath)
 			e.WaitLull()
-			row(f.name)
+			table = append(table, c.row(t, f.name))
 		}
 	}
 
@@ -64,7 +53,7 @@ func TestSoak(t *testing.T) {
 		footprints = append(footprints, footprintOf(e))
 	}
 	c.restoreAll()
-	row("Afterwards, each workload is woken three times")
+	table = append(table, c.row(t, "Afterwards, each workload is woken three times"))
 	before, after := footprints[0], footprints[2]
 	table = append(table, "", fmt.Sprintf("Both replicas together, after the first of those rounds: %s. After the third: %s.", before,
 		after))
@@ -72,6 +61,21 @@ func TestSoak(t *testing.T) {
 		t.Errorf("the controller grew from %s to %s", before, after)
 	}
 	fmt.Printf("\n%s\n\n", strings.Join(table, "\n"))
+}
+
+func chosen(fault string) bool { return regexp.MustCompile(*only).MatchString(fault) }
+
+const heading = "| Fault | Answered | Lost on a dead process or node | Other failures | Sleeps | Shrinks | Sleeps under traffic | " +
+	"Slowest answer |\n|---|---|---|---|---|---|---|---|"
+
+// row judges the counts since the last row.
+func (c *clients) row(t *testing.T, name string) string {
+	counts := c.take()
+	row := fmt.Sprintf("| %s | %d | %d | %d | %d | %d | %d | %.1f s |", name, counts.answered, counts.lost, len(counts.failures),
+		counts.sleeps, counts.shrinks, len(counts.wrongSleeps), counts.slowest.Seconds())
+	t.Log(row)
+	counts.judge(t, name)
+	return row
 }
 
 func (c counts) judge(t *testing.T, name string) {
