@@ -16,7 +16,6 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/proxy"
-	"lull.dev/lull/internal/tuning"
 )
 
 const (
@@ -86,21 +85,20 @@ func Run(stop context.Context, options Options) error {
 	<-stop.Done()
 	p.with(func() { p.stopped = time.Now() })
 	p.Log.Info("stopping once no client needs it")
-	var grace time.Duration
-	for deadline := time.Now().Add(tuning.PlaceholderStop); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+	for stopping := beginShutdown(time.Now()); ; time.Sleep(100 * time.Millisecond) {
 		config, _ := p.link.current()
-		if config == nil || p.done(config) {
-			break
+		if config == nil || config.Linger == 0 {
+			return nil
 		}
-		if config.Grace != grace && config.Grace > 0 {
-			grace, deadline = config.Grace, time.Now().Add(config.Grace)
+		serving, exit := stopping.advance(time.Now(), config.Grace, !p.done(config))
+		if exit {
+			return nil
 		}
 		// A Service proxy moves a UDP flow to a pod only once this endpoint has stopped serving.
-		if p.flows.count() > 0 {
+		if !serving || p.flows.count() > 0 {
 			unready()
 		}
 	}
-	return nil
 }
 
 func (p *placeholder) with(do func()) {
@@ -184,7 +182,7 @@ func (p *placeholder) done(config *protocol.PlaceholderConfig) (over bool) {
 		}
 		over = time.Since(p.stopped) >= linger && time.Since(p.used) >= linger
 	})
-	return config.Linger == 0 || over && p.pool.IdleFor(0) && p.flows.count() == 0
+	return over && p.pool.IdleFor(0) && p.flows.count() == 0
 }
 
 // updateStatus applies a change, and reports the new status to the controller.

@@ -49,6 +49,9 @@ const (
 	// PlaceholderLinger is the least that a placeholder which has left waits for one more client. Runtimes cache a name on
 	// top of its TTL, so twice the TTL takes its place where that is longer.
 	PlaceholderLinger = time.Minute
+	// PlaceholderUnready is how long a placeholder fails its readiness probe before it exits: two probes, the kubelet's report, and the
+	// proxies' grace.
+	PlaceholderUnready = 4*time.Second + RoutingGrace
 	// PlaceholderStop bounds how long a placeholder serves its last connections. PlaceholderEviction applies while its node is drained.
 	PlaceholderStop     = 24 * time.Hour
 	PlaceholderEviction = 30 * time.Second

@@ -21,6 +21,7 @@ func TestEachOutlastsWhatItCovers(t *testing.T) {
 		"a leader has stopped acting before the next can begin":                                    {RenewDeadline + LeaseRetry, LeaseDuration},
 		"a placeholder waits for a replica that is judging its client":                             {UnknownSource, AnswerTimeout},
 		"a placeholder outlasts the answers that name it":                                          {DNSTTL, PlaceholderLinger},
+		"an evicted placeholder serves for most of its grace period":                               {2 * PlaceholderUnready, PlaceholderEviction},
 		"a leader gets several tries to renew":                                                     {3 * LeaseRetry, RenewDeadline},
 		"a stopping replica serves until a new leader has withdrawn it, and proxies have followed": {LeaseDuration + RoutingGrace, ControllerStop},
 		"a stopping webhook serves until proxies have followed":                                    {RoutingGrace, WebhookStop},
