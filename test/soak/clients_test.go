@@ -83,8 +83,13 @@ func startClients(e *harness.Env, n, shrinking int) *clients {
 	ctx, cancel := context.WithCancel(e.T.Context())
 	c := newClients(e)
 	c.cancel, c.routes = cancel, recordRoutes(e)
+	// The emulated node boots first, while it has the processor to itself.
+	if shrinking > 0 && len(c.from) > 1 && runtime.GOARCH == "amd64" {
+		c.addShrinking(ctx, shrinking)
+	}
 	for i := range max(1, n/3) {
 		c.steady = append(c.steady, e.Deploy(fmt.Sprint("steady-", i), harness.Replicas(2), harness.Args("-close-delay=10s")))
+		c.awaitRoutes(c.steady[i])
 		c.keepInUse(ctx, c.steady[i], i%2 == 1)
 	}
 	for i := range n {
@@ -92,9 +97,6 @@ func startClients(e *harness.Env, n, shrinking int) *clients {
 		c.bursty = append(c.bursty, e.Deploy(fmt.Sprint("bursty-", i), harness.Args("-abrupt"), harness.Setting("placeholder", placeholder),
 			groupIf(i == 0)))
 		c.sendBursts(ctx, c.bursty[i], uint64(i))
-	}
-	if shrinking > 0 && len(c.from) > 1 && runtime.GOARCH == "amd64" {
-		c.addShrinking(ctx, shrinking)
 	}
 	c.worker = e.Deploy("worker", harness.NoService, groupIf(true))
 	c.checkSleeper(ctx)
@@ -144,12 +146,22 @@ func (c *clients) keepInUse(ctx context.Context, web *harness.Workload, keepAliv
 // request that it does wake the workload. The http meter then knows the checks for what they are, and it sleeps again.
 func (c *clients) checkSleeper(ctx context.Context) {
 	web := c.e.Deploy("checked", harness.Asleep, harness.Setting("meter", "http"))
-	c.e.WaitListening(web.Addr("http"))
+	c.awaitRoutes(web)
 	c.running.Go(func() {
 		for pause(ctx, 20*time.Millisecond) {
 			c.running.Go(func() { c.check(web) })
 		}
 	})
+}
+
+// awaitRoutes waits until every node's proxy has learned of a new Service.
+func (c *clients) awaitRoutes(web *harness.Workload) {
+	for node, client := range c.from {
+		c.e.Eventually(node.Name()+" to reach "+web.Name, func() error {
+			_, err := harness.FetchOK(c.e.Ctx, harness.Request{URL: web.URL("/healthz"), Client: client})
+			return err
+		})
+	}
 }
 
 // countSleeps uses an informer, which outlasts a restart of the API server. A bursty workload that slept under

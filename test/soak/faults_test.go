@@ -83,7 +83,7 @@ var faults = []fault{
 	}},
 	{"Controller rolled while it holds connections", func(e *harness.Env, c *clients) {
 		slow := e.Deploy("slow", harness.Asleep, harness.Args("-listen-delay=20s"))
-		e.WaitListening(slow.Addr("http"))
+		c.awaitRoutes(slow)
 		var held sync.WaitGroup
 		for range 50 {
 			held.Go(func() { c.send(slow, "/") })

@@ -31,7 +31,7 @@ func (c *clients) addShrinking(ctx context.Context, n int) {
 	for i := range n {
 		web := c.e.Deploy(fmt.Sprint("shrinking-", i), harness.OnQEMU, harness.Requests(fmt.Sprint(fullCPU, "m"), "32Mi"),
 			harness.Setting("idle-after", "never"), harness.Setting("shrink-after", "5s"))
-		c.e.WaitListening(web.Addr("http"))
+		c.awaitRoutes(web)
 		c.shrinking = append(c.shrinking, web)
 		c.sendBursts(ctx, web, uint64(100+i))
 	}

@@ -21,7 +21,8 @@ import (
 )
 
 var (
-	workloads = flag.Int("workloads", 12, "workloads that sleep and wake throughout; a third as many more are under steady load")
+	// Twice as many leave the kubelets of a two-core lab too late with their Leases after an outage, and the nodes go NotReady.
+	workloads = flag.Int("workloads", 6, "workloads that sleep and wake throughout; a third as many more are under steady load")
 	aftermath = flag.Duration("aftermath", 15*time.Second, "time for which the effects of each fault are counted")
 	only      = flag.String("faults", "", "a regular expression for the faults to inject")
 )
