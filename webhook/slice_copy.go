@@ -68,7 +68,7 @@ func (h sliceCopier) cover(ctx context.Context, request admission.Request) (cove
 	if service.UID != owner.UID || service.DeletionTimestamp != nil {
 		return false, nil
 	}
-	if leads, err := h.controllerLeads(ctx); !leads {
+	if gone, err := h.controllerGone(ctx); gone || err != nil {
 		return false, err
 	}
 	return h.create(ctx, &slice)
@@ -88,8 +88,9 @@ func (h sliceCopier) create(ctx context.Context, slice *discoveryv1.EndpointSlic
 	return true, client.IgnoreAlreadyExists(err)
 }
 
-// controllerLeads reports whether there is a controller to remove the copy. Without one the copy would stay, and lead nowhere.
-func (h sliceCopier) controllerLeads(ctx context.Context) (bool, error) {
+// controllerGone reports whether the Lease shows that no controller would remove the copy, which would then stay and lead nowhere.
+// A Lease that has been deleted does not show that, nor one that has just been released for the next leader.
+func (h sliceCopier) controllerGone(ctx context.Context) (bool, error) {
 	var lease coordinationv1.Lease
 	if err := h.lookup.live.Get(ctx, client.ObjectKey{Namespace: h.namespace, Name: api.LeaderLease}, &lease); err != nil {
 		return false, client.IgnoreNotFound(err)
@@ -97,5 +98,5 @@ func (h sliceCopier) controllerLeads(ctx context.Context) (bool, error) {
 	spec := &lease.Spec
 	// Twice the duration allows for the next leader's election, and for another node's clock.
 	limit := 2 * time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0)) * time.Second
-	return ptr.Deref(spec.HolderIdentity, "") != "" && spec.RenewTime != nil && time.Since(spec.RenewTime.Time) < limit, nil
+	return spec.RenewTime == nil || time.Since(spec.RenewTime.Time) >= limit, nil
 }

@@ -23,27 +23,32 @@ import (
 func TestASliceCopyCopiesOnlyWhatTheAPIServerHas(t *testing.T) {
 	type slice = discoveryv1.EndpointSlice
 	for name, c := range map[string]struct {
-		change                   func(*slice)
-		dryRun, leaderless, want bool
+		change       func(*slice)
+		lease        func(*coordinationv1.Lease)
+		dryRun, want bool
 	}{
-		"the activator's slice":     {change: func(*slice) {}, want: true},
-		"a dry run":                 {change: func(*slice) {}, dryRun: true},
-		"no controller runs":        {change: func(*slice) {}, leaderless: true},
-		"someone else's slice":      {change: func(s *slice) { s.Labels[discoveryv1.LabelManagedBy] = "other" }},
-		"a copy":                    {change: func(s *slice) { s.Annotations = map[string]string{api.StandsInFor: "earlier"} }},
-		"its Service is gone":       {change: func(s *slice) { s.OwnerReferences[0].Name = "gone" }},
-		"its Service was made anew": {change: func(s *slice) { s.OwnerReferences[0].UID = "earlier" }},
+		"the activator's slice":      {want: true},
+		"a dry run":                  {dryRun: true},
+		"no controller runs":         {lease: func(l *coordinationv1.Lease) { l.Spec.RenewTime.Time = time.Unix(1, 0) }},
+		"the Lease is deleted too":   {lease: func(l *coordinationv1.Lease) { l.Name = "another" }, want: true},
+		"the lead is changing hands": {lease: func(l *coordinationv1.Lease) { l.Spec.HolderIdentity = nil }, want: true},
+		"someone else's slice":       {change: func(s *slice) { s.Labels[discoveryv1.LabelManagedBy] = "other" }},
+		"a copy":                     {change: func(s *slice) { s.Annotations = map[string]string{api.StandsInFor: "earlier"} }},
+		"its Service is gone":        {change: func(s *slice) { s.OwnerReferences[0].Name = "gone" }},
+		"its Service was made anew":  {change: func(s *slice) { s.OwnerReferences[0].UID = "earlier" }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			stored := &slice{ObjectMeta: named("web-lull", "slice", ownedBy("v1", "Service", "web", "service"))}
 			stored.Labels = map[string]string{discoveryv1.LabelManagedBy: api.ManagedByActivator, discoveryv1.LabelServiceName: "web"}
 			stored.Endpoints = []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}}}
-			c.change(stored)
+			if c.change != nil {
+				c.change(stored)
+			}
 			lease := &coordinationv1.Lease{ObjectMeta: named(api.LeaderLease, "", nil), Spec: coordinationv1.LeaseSpec{
 				HolderIdentity: new("a replica"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
 			}}
-			if c.leaderless {
-				lease.Spec.RenewTime = &metav1.MicroTime{Time: time.Now().Add(-24 * time.Hour)}
+			if c.lease != nil {
+				c.lease(lease)
 			}
 			cluster := fake.NewClientBuilder().WithObjects(stored, lease, &corev1.Service{ObjectMeta: named("web", "service", nil)}).Build()
 			claimed := stored.DeepCopy()
