@@ -58,7 +58,7 @@ func (h selectorChanges) keepPods(ctx context.Context, request admission.Request
 	if served, err := h.anyReadyPod(ctx, stored.Namespace, updated.Spec.Selector); served || err != nil {
 		return err
 	}
-	if leads, err := h.controllerLeads(ctx); !leads {
+	if gone, err := h.controllerGone(ctx); gone || err != nil {
 		return err
 	}
 	var list discoveryv1.EndpointSliceList
