@@ -119,6 +119,7 @@ demo-prerequisites:
 
 bench: $(built) ## Measure Lull beside its baselines, in a fresh lab
 	$(lab) fetch bench databases apps
+	hack/download-modules.sh $(FIRST_RELEASE)
 	$(if $(value RUN),,go test -run=NONE -bench='Estimates|Sync10000|Replay' -benchtime=1x ./sidecar ./controller/internal/...)
 	hack/in-fresh-lab.sh bench -run='$(value RUN)' -released=$(FIRST_RELEASE) $(ARGS)
 

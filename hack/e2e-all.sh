@@ -20,6 +20,7 @@ rm -rf "$out"
 mkdir -p "$out/claims"
 go test -tags e2e -c -o "$out/e2e.test" ./test/e2e
 test/lab/lab fetch e2e "server-$oldest"
+[[ -z ${FROM:-} ]] || hack/download-modules.sh "$FROM"
 
 remove_labs() { for n in $(seq "$labs") oldest spare; do LAB=$prefix-$n test/lab/lab down; done; }
 remove_labs
