@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"lull.dev/lull/api"
+	"lull.dev/lull/internal/tuning"
 	"lull.dev/lull/test/clustertest"
 )
 
@@ -68,14 +69,17 @@ func (h *history) workerFinishing() bool {
 }
 
 // judgeGroup requires that a group is not half asleep for long, except while a worker finishes its job. It allows for a few
-// elections and outages in a row. It needs world.mu.
+// elections and outages in a row, and for the wait for a frozen proxy, after which a sleep is given up. It needs world.mu.
 func (h *history) judgeGroup() {
 	all := clustertest.All[*appsv1.Deployment](h.api)
 	whole := !slices.ContainsFunc(all, func(d *appsv1.Deployment) bool { return (*d.Spec.Replicas == 0) != (*all[0].Spec.Replicas == 0) })
 	if whole || h.workerFinishing() {
-		h.wholeAt = time.Now()
+		h.wholeAt, h.stalled = time.Now(), 0
 	}
-	if time.Since(h.wholeAt) > time.Minute {
+	if slices.ContainsFunc(h.proxies[:], func(p nodeProxy) bool { return time.Since(p.synced) > grace }) {
+		h.stalled = min(h.stalled+tick, tuning.StallLimit)
+	}
+	if time.Since(h.wholeAt)-h.stalled > time.Minute {
 		h.wholeAt = time.Now()
 		h.failf("the group has been half asleep for a minute")
 	}

@@ -35,14 +35,15 @@ var (
 // advice on top, and the controller must take to zero just the workloads that the planner has named.
 func TestSimulationEndsAsThePlanForecasts(t *testing.T) {
 	var advised, asleep, awake int
-	for seed := range uint64(*histories) {
+	for _, seed := range seeds() {
 		var changes []plan.Change
 		// The history's own faults are left aside. They assume one server with its workers, that nobody stops.
 		var wrong string
 		h := simulate(t, seed, options{grace: grace, proves: true}, func(h *history) {
 			// These dice are the script's alone, so that a seed always gives the same namespace and changes.
 			random := rand.New(rand.NewPCG(seed, 1))
-			h.with(func() { h.makeUpNamespace(random) })
+			var mailed bool
+			h.with(func() { mailed = h.makeUpNamespace(random) })
 			h.run(15 * time.Second)
 			n := h.readForPlan()
 			given := randomChanges(n, random)
@@ -55,7 +56,7 @@ func TestSimulationEndsAsThePlanForecasts(t *testing.T) {
 			}
 			changes = slices.Concat(given, advice.Changes)
 			h.apply(changes)
-			wrong = cmp.Or(wrong, h.awaitOutcome(tried.After))
+			wrong = cmp.Or(wrong, h.awaitOutcome(tried.After, mailed))
 			advised += min(len(advice.Changes), 1)
 			asleep, awake = asleep+tried.After.Count(plan.Sleeps), awake+tried.After.Count(plan.StaysAwake)
 		})
@@ -69,8 +70,9 @@ func TestSimulationEndsAsThePlanForecasts(t *testing.T) {
 	}
 }
 
-// makeUpNamespace adds three workers, and gives each workload some of the things that keep one awake. It needs world.mu.
-func (h *history) makeUpNamespace(random *rand.Rand) {
+// makeUpNamespace adds three workers, and gives each workload some of the things that keep one awake. It reports whether the mailer
+// polls the server. It needs world.mu.
+func (h *history) makeUpNamespace(random *rand.Rand) (mailed bool) {
 	sometimes := func() bool { return random.IntN(6) == 0 }
 	annotate := func(d *appsv1.Deployment, name, value string) {
 		metav1.SetMetaDataAnnotation(&d.ObjectMeta, api.Prefix+name, value)
@@ -110,7 +112,9 @@ func (h *history) makeUpNamespace(random *rand.Rand) {
 	pod.Namespace, pod.Status.PodIPs = "monitoring", []corev1.PodIP{{IP: monitor.String()}}
 	h.api.Put(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: pod.Namespace}})
 	h.api.Put(pod)
-	h.meter = h.pollers(random.IntN(2) == 0, random.IntN(2) == 0)
+	monitored, mailed := random.IntN(2) == 0, random.IntN(2) == 0
+	h.meter = h.pollers(monitored, mailed)
+	return mailed
 }
 
 // pollers has the monitor or the mailer call the server all the time. Its sidecar counts them as its directive says.
@@ -188,9 +192,16 @@ func (h *history) apply(changes []plan.Change) {
 }
 
 // awaitOutcome waits until the forecast has held for longer than a sleep takes, or says how it has failed.
-func (h *history) awaitOutcome(forecast plan.Forecast) (wrong string) {
+func (h *history) awaitOutcome(forecast plan.Forecast, mailed bool) (wrong string) {
 	const holds, limit = 25 * time.Second, 3 * time.Minute
 	for began, since := time.Now(), time.Now(); time.Since(since) < holds; h.run(time.Second) {
+		h.with(func() { // A mailer that stays up goes on polling once the server has no sidecar to count that.
+			for _, mailer := range h.podsOf("mailer") {
+				if mailed && mailer.exitsAt.IsZero() && *h.deployment().Spec.Replicas == 0 {
+					h.requestFrom(mailer.addr)
+				}
+			}
+		})
 		for _, d := range clustertest.All[*appsv1.Deployment](h.api) {
 			if w := forecast.Workload(clustertest.Ref(d.Name)); (w.Outcome == plan.Sleeps) != (*d.Spec.Replicas == 0) {
 				since, wrong = time.Now(), fmt.Sprintf("%s has %d replicas, and the forecast is %s %s", d.Name, *d.Spec.Replicas, w.Outcome, w.Why.Message)

@@ -304,12 +304,13 @@ func (r *replica) accept() {
 type request struct {
 	*history
 	entrance entrance
+	from     netip.Addr
 	// holder is nil while it is in the backlog, or at a placeholder.
 	holder    *replica
 	staysOpen time.Duration
 }
 
-func (c *request) Source() netip.Addr        { return netip.MustParseAddr("10.244.9.9") }
+func (c *request) Source() netip.Addr        { return c.from }
 func (c *request) Head() (*proxy.Head, bool) { return nil, true }
 func (c *request) Presence() proxy.Presence  { return proxy.Present }
 func (c *request) Answer([]byte)             { c.Reset() }

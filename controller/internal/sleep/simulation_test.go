@@ -31,7 +31,20 @@ import (
 // It excuses the two losses that the manual names: what a crashed process held, and what reaches an operator's pod after its last
 // sample, since such a pod is not drained.
 
-var histories = flag.Int("histories", 8, "how many histories the simulation plays of each scenario")
+var (
+	histories = flag.Int("histories", 8, "how many histories the simulation plays of each scenario")
+	onlySeed  = flag.Int("seed", -1, "the seed of every history, to look for a rare order of events again")
+)
+
+func seeds() []uint64 {
+	all := make([]uint64, *histories)
+	for i := range all {
+		if all[i] = uint64(i); *onlySeed >= 0 {
+			all[i] = uint64(*onlySeed)
+		}
+	}
+	return all
+}
 
 // scenario is a way in which the workload sleeps.
 type scenario struct {
@@ -51,7 +64,7 @@ func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			var total tally
-			for seed := range uint64(*histories) {
+			for _, seed := range seeds() {
 				h := simulate(t, seed, s.options(), (*history).play)
 				if len(h.faults) > 0 {
 					t.Fatalf("seed %d: %v\n%s", seed, h.faults, h.decisions)
@@ -140,8 +153,9 @@ type history struct {
 	resign              context.CancelFunc
 	electAt, outageTill time.Time
 	drained, paused     bool
-	// wholeAt is when the workloads were last all asleep, or all awake.
+	// wholeAt is when the workloads were last all asleep, or all awake, and stalled is for how long a proxy has been frozen since.
 	wholeAt time.Time
+	stalled time.Duration
 	waiting []*request
 	// keepAlive is how long a client keeps a connection that an activator has joined to a pod.
 	keepAlive time.Duration
@@ -410,7 +424,9 @@ func (h *history) crash(pod *controllerPod) {
 	pod.process, pod.restartAt = nil, time.Now().Add(time.Second+h.upTo(7*time.Second))
 }
 
-func (h *history) request() {
+func (h *history) request() { h.requestFrom(netip.MustParseAddr("10.244.9.9")) }
+
+func (h *history) requestFrom(source netip.Addr) {
 	node, e := h.below(len(h.proxies)), entrances[h.below(len(entrances))]
 	backend, found := h.route(node, e)
 	placeholder := slices.IndexFunc(h.placeholders, func(p *placeholderProcess) bool { return p.addr == backend.AddrPort.Addr() })
@@ -419,7 +435,7 @@ func (h *history) request() {
 		h.failf("Service %s had no backend for port %s on node %d", e.service, e.port, node)
 	case !workloadPods.Contains(backend.AddrPort.Addr()):
 		pod, port, c := h.controllerAt(backend.AddrPort.Addr()), backend.AddrPort.Port(),
-			&request{history: h, entrance: e, staysOpen: h.keepAlive}
+			&request{history: h, entrance: e, from: source, staysOpen: h.keepAlive}
 		if pod.labels[port] == nil {
 			h.failf("a request was routed to %s, where nothing listens", backend.AddrPort)
 			return
@@ -427,7 +443,7 @@ func (h *history) request() {
 		pod.backlog[port] = append(pod.backlog[port], c)
 		h.waiting = append(h.waiting, c)
 	case placeholder >= 0:
-		c := &request{history: h, entrance: e}
+		c := &request{history: h, entrance: e, from: source}
 		h.waiting = append(h.waiting, c)
 		h.placeholders[placeholder].hold(c)
 	case h.serve(e, backend.AddrPort):
