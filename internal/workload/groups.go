@@ -45,11 +45,20 @@ func (v *View) Members(ctx context.Context, m *Managed) []v1alpha1.Member {
 
 // NoteCall records in the SleepGroup that a member, given as Kind/name, has called the workload. Any replica may.
 func (v *View) NoteCall(ctx context.Context, caller string, callee *Managed) error {
+	group := v.Group(ctx, callee).DeepCopy()
+	if group == nil {
+		return nil
+	}
+	tried := false
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		group := v.Group(ctx, callee).DeepCopy()
-		if group == nil {
-			return nil
+		// A caller that polls comes just as the leader writes the group's sleep, and the cache may lag for longer than the retries last.
+		if key := client.ObjectKeyFromObject(group); tried {
+			group = &v1alpha1.SleepGroup{}
+			if err := v.Live.Get(ctx, key, group); err != nil {
+				return client.IgnoreNotFound(err)
+			}
 		}
+		tried = true
 		members := group.Status.Members
 		i := slices.IndexFunc(members, func(member v1alpha1.Member) bool { return member.Workload == caller })
 		if i < 0 || slices.Contains(members[i].Calls, callee.Ref.Target()) {

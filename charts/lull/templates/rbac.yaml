@@ -82,7 +82,7 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
   - {apiGroups: [lull.dev], resources: [sleepers], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [lull.dev], resources: [sleepers/status], verbs: [update, patch]}
-  - {apiGroups: [lull.dev], resources: [sleepgroups], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [lull.dev], resources: [sleepgroups], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
