@@ -124,10 +124,8 @@ func (h *history) pollers(monitored, mailed bool) func(*process, *protocol.Sampl
 		if monitored {
 			from = append(from, monitor)
 		}
-		for _, mailer := range h.podsOf("mailer") {
-			if mailed && mailer.exitsAt.IsZero() {
-				from = append(from, mailer.addr)
-			}
+		if mailed {
+			from = append(from, h.runningMailers()...)
 		}
 		var calls []protocol.Caller
 		for _, addr := range from {
@@ -141,6 +139,16 @@ func (h *history) pollers(monitored, mailed bool) func(*process, *protocol.Sampl
 			sample.Quiet, sample.Peer, sample.Others = 0, &calls[0].Peer, new(calls[1:])
 		}
 	}
+}
+
+// runningMailers leaves out the pods that have been told to stop. It needs world.mu.
+func (h *history) runningMailers() (addrs []netip.Addr) {
+	for _, mailer := range h.podsOf("mailer") {
+		if mailer.exitsAt.IsZero() {
+			addrs = append(addrs, mailer.addr)
+		}
+	}
+	return addrs
 }
 
 func (h *history) readForPlan() *plan.Namespace {
@@ -196,9 +204,9 @@ func (h *history) awaitOutcome(forecast plan.Forecast, mailed bool) (wrong strin
 	const holds, limit = 25 * time.Second, 3 * time.Minute
 	for began, since := time.Now(), time.Now(); time.Since(since) < holds; h.run(time.Second) {
 		h.with(func() { // A mailer that stays up goes on polling once the server has no sidecar to count that.
-			for _, mailer := range h.podsOf("mailer") {
-				if mailed && mailer.exitsAt.IsZero() && *h.deployment().Spec.Replicas == 0 {
-					h.requestFrom(mailer.addr)
+			if mailed && *h.deployment().Spec.Replicas == 0 {
+				for _, addr := range h.runningMailers() {
+					h.requestFrom(addr)
 				}
 			}
 		})
