@@ -15,6 +15,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/cli/internal/ui"
+	"lull.dev/lull/test/fakeclock"
 )
 
 // pageOn is the page of namespace shop, in a cluster with no controller.
@@ -81,7 +82,7 @@ func TestAnActionNeedsConsentToJustWhatItDoes(t *testing.T) {
 }
 
 func TestAReadingTellsItsAgeAndRecoversAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var takes time.Duration
 		var fails error
 		reads := 0

@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"lull.dev/lull/internal/protocol"
+	"lull.dev/lull/test/fakeclock"
 )
 
 func TestReadinessProber(t *testing.T) {
@@ -49,7 +49,7 @@ func TestReadinessProber(t *testing.T) {
 		{name: "gives up on an app that never passes", readiness: &protocol.Probe{}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				always := make(chan struct{})
 				close(always)
 				began := time.Now()

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"lull.dev/lull/test/fakeclock"
 )
 
 const toGateway = "{name: public, namespace: edge}"
@@ -99,7 +101,7 @@ func (c *tcpRouteCluster) RemoveInformer(_ context.Context, object client.Object
 }
 
 func TestAKindIsWatchedWhileItIsInstalledInTheVersionThatIsServed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		cluster := &tcpRouteCluster{}
 		_, follow, err := WatchIngresses(t.Context(), cluster, "lull-system")
 		if err != nil {

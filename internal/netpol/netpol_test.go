@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +22,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/workload"
+	"lull.dev/lull/test/fakeclock"
 )
 
 // world is a reader that, like the controller's cache, copies nothing deeply.
@@ -183,7 +183,7 @@ func TestAdmits(t *testing.T) {
 		{"egress to the internet alone", "b: " + onlyEgress + "[{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}]}]", but(clientB)},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				_, checker := newWorld(t, strings.Split(test.policies, "; ")...)
 				for _, ip := range everyone {
 					addr := netip.MustParseAddr(ip)
@@ -211,7 +211,7 @@ func TestAdmitsWaitsOnlyWhereThePodMatters(t *testing.T) {
 		{"egress rules delay no stranger", "a: " + denyEgress, "", true, 0},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				w, checker := newWorld(t, test.policy)
 				if test.appears != "" {
 					w.addPod(test.appears, nil)
@@ -380,7 +380,7 @@ func crowded(t fataler, namespaces int) (*world, *Checker) {
 }
 
 func TestManyPoliciesAreListedOnceASecond(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		w, checker := crowded(t, fewPolicies)
 		admits := func() bool { return checker.Admits(t.Context(), netip.MustParseAddr(clientA), web, http) }
 		if first, second := admits(), admits(); first || second || w.lists != 1 {

@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/tools/record"
 
 	"lull.dev/lull/internal/tuning"
+	"lull.dev/lull/test/fakeclock"
 )
 
 const toAnyAddress = onlyEgress + "[{to: [{ipBlock: {cidr: 0.0.0.0/0}}], ports: [{port: 8080}]}]"
@@ -56,7 +56,7 @@ func TestAStrandedPolicyIsToldOnceAndLearnsNoName(t *testing.T) {
 func TestAStuckPodDelaysNoClientFromOutside(t *testing.T) {
 	const node = "10.0.200.1"
 	for _, source := range []string{outsider, outsider6, node} {
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			w, checker := newWorld(t, "a: "+denyEgress)
 			w.addPod("a", nil)
 			w.pods[0].Status.HostIP = node
@@ -80,7 +80,7 @@ func TestTooManyPoliciesCountOnlyAgainstTheirOwnNamespace(t *testing.T) {
 
 func TestUnenforcedPoliciesNeitherRefuseNorKeepAwake(t *testing.T) {
 	for _, unenforced := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			_, checker := newWorld(t, "shop: ingress: [{from: ["+fromA+"]}]")
 			checker.Unenforced = unenforced
 			why, err := checker.TenantBlocker(t.Context(), web, []intstr.IntOrString{http})

@@ -11,8 +11,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"lull.dev/lull/test/fakeclock"
 )
 
 var testKey = []byte("the workload's key")
@@ -124,7 +125,7 @@ func TestHandshake(t *testing.T) {
 }
 
 func TestPostNeverWaitsForAPeerThatDoesNotRead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		near, _ := net.Pipe()
 		conn, start := NewConn(near), time.Now()
 		conn.Backlog = 1000

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,6 +17,7 @@ import (
 	"lull.dev/lull/internal/tuning"
 	"lull.dev/lull/internal/workload"
 	"lull.dev/lull/test/clustertest"
+	"lull.dev/lull/test/fakeclock"
 )
 
 func TestSettingsFollowTheWorkloadAndItsNamespace(t *testing.T) {
@@ -57,7 +57,7 @@ func (hung) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func TestReadingAnExtraKindDoesNotWaitForAHungAPIServer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		rollout := workload.ScalableKind(schema.GroupVersionKind{Group: "argoproj.io", Version: "v1alpha1", Kind: "Rollout"}, "rollouts")
 		view := &workload.View{Cache: hung{}, Clients: clustertest.Clients(t, "api.invalid", hung{}), Kinds: workload.ExtraKinds{rollout}}
 		began := time.Now()

@@ -22,6 +22,7 @@ import (
 	"lull.dev/lull/controller/internal/stats"
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/workload"
+	"lull.dev/lull/test/fakeclock"
 )
 
 var web = api.Ref{Namespace: "shop", Kind: "Deployment", Name: "web"}
@@ -109,7 +110,7 @@ func (w *world) wantAfter(t *testing.T, d time.Duration, want ...string) {
 }
 
 func TestABurstIsOneScaleUpAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		w := &world{workload: workload.Workload{Replicas: 1}}
 		w.start(t)
 		for range 50 {
@@ -126,7 +127,7 @@ func TestABurstIsOneScaleUpAtOnce(t *testing.T) {
 }
 
 func TestBusyPodsAreMarkedBeforeAScaleDown(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		w := &world{workload: workload.Workload{Replicas: 2}, loads: []float64{0, 3}}
 		r := w.start(t)
 		w.wantAfter(t, stableWindow-tickInterval)
@@ -149,7 +150,7 @@ func TestWorkloadsThatAreLeftAlone(t *testing.T) {
 		"has a bad setting":      {loads: []float64{0, 0}, workload: workload.Workload{Replicas: 2}, problems: []settings.Problem{{}}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				w.start(t)
 				w.wantAfter(t, 3*stableWindow)
 			})

@@ -24,6 +24,7 @@ import (
 	"lull.dev/lull/internal/tuning"
 	"lull.dev/lull/internal/workload"
 	"lull.dev/lull/test/clustertest"
+	"lull.dev/lull/test/fakeclock"
 )
 
 const system = "lull-system"
@@ -57,7 +58,7 @@ func newNode(n int, ready corev1.ConditionStatus, labels map[string]string) *cor
 }
 
 func withNodes(t *testing.T, nodes int, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		server := clustertest.NewAPI(&corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: system, Name: "self"}, Spec: corev1.PodSpec{NodeName: "node-0"},
 		})

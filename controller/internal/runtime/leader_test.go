@@ -6,10 +6,12 @@ import (
 	"testing/synctest"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"lull.dev/lull/test/fakeclock"
 )
 
 func TestWorkRunsOnceInEachTermAndEndsWithIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var e Election
 		terms := make(chan context.Context, 10)
 		go func() { _ = e.While(func(term context.Context) { terms <- term; <-term.Done() })(t.Context()) }()

@@ -4,10 +4,12 @@ import (
 	"context"
 	"testing"
 	"testing/synctest"
+
+	"lull.dev/lull/test/fakeclock"
 )
 
 func TestWhatALeaderLearnsEndsWithItsTerm(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var election Election
 		var learned PerTerm[int]
 		for range 2 {

@@ -22,6 +22,7 @@ import (
 	"lull.dev/lull/internal/tuning"
 	"lull.dev/lull/internal/workload"
 	"lull.dev/lull/test/clustertest"
+	"lull.dev/lull/test/fakeclock"
 )
 
 // The simulation runs two replicas of the real controller under a fake clock, in a world of stale caches, late reports, cut-off
@@ -163,7 +164,7 @@ type history struct {
 
 // simulate runs a script from the moment that the workload serves on every node.
 func simulate(t *testing.T, seed uint64, with options, script func(*history)) (h *history) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer time.Sleep(time.Minute) // for calls that are under way
 		defer cancel()

@@ -39,6 +39,7 @@ import (
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/protocol/link"
 	"lull.dev/lull/internal/workload"
+	"lull.dev/lull/test/fakeclock"
 )
 
 const (
@@ -74,7 +75,7 @@ type rig struct {
 // inRig starts with two replicas that have settled, of which the first leads.
 func inRig(t *testing.T, test func(r *rig, leading, following *replica)) {
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		first, second := r.startReplica(), r.startReplica()
 		r.elect(first)

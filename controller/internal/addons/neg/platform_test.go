@@ -11,6 +11,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/controller/internal/routing"
+	"lull.dev/lull/test/fakeclock"
 )
 
 // awaitDraining returns once the server has begun a detach, which no sync waits for.
@@ -117,7 +118,7 @@ func TestHealthIsReadAsGKEDoes(t *testing.T) {
 }
 
 func TestCallsKeepToTheLimitAndNamespacesTakeTurns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		q, began := newQuota(10), time.Now()
 		var calls sync.WaitGroup
 		for range 1050 {
