@@ -14,6 +14,9 @@ import (
 func (s *Sidecar) setDrain(until time.Time) {
 	changed := until.IsZero() != s.drainUntil.IsZero()
 	s.drainUntil = until
+	if changed && !until.IsZero() {
+		s.drains++
+	}
 	if changed {
 		s.log.Info("drain changed", zap.Bool("draining", !until.IsZero()))
 		s.ready = false

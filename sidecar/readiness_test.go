@@ -106,6 +106,10 @@ func TestDrain(t *testing.T) {
 	r.until("it is released early again", ready)
 
 	r.Apply(drainOrder)
+	r.Apply(drainOrder)
+	if drains := r.Sample().Drains; drains != 2 {
+		t.Errorf("after two drains, one of them ordered twice, it counts %d", drains)
+	}
 	r.mu.Lock()
 	r.drainUntil = r.drainUntil.Add(-protocol.DrainLimit)
 	r.mu.Unlock()

@@ -73,6 +73,7 @@ type Sidecar struct {
 	awaitingListener, ready bool
 	// drainUntil is when the order to drain lapses; zero without one.
 	drainUntil time.Time
+	drains     uint64
 	barrier    uint64
 	// thorough asks the next sample to list every socket.
 	thorough bool
@@ -195,7 +196,7 @@ func (s *Sidecar) Sample() protocol.Sample {
 	s.thorough = false
 
 	sample := protocol.Sample{Connections: reading.Connections, Ready: s.ready && !draining, Draining: draining, Work: s.busy.work}
-	sample.Outbound, sample.Volumes = &dialled, s.volumes.Latest()
+	sample.Drains, sample.Outbound, sample.Volumes = s.drains, &dialled, s.volumes.Latest()
 	sample.CountsUDP = len(s.scope.Load().UDPPorts) > 0
 	if calls := s.calls.Calls(); len(calls) > 0 {
 		sample.Calls = &calls

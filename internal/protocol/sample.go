@@ -53,6 +53,9 @@ type Sample struct {
 	Ready bool `json:"ready,omitempty"`
 	// Draining says that the sidecar fails its readiness probe, as ordered.
 	Draining bool `json:"draining,omitempty"`
+	// Drains counts the drains that this run of the sidecar has begun, so that the leader can tell that one was interrupted. A
+	// sidecar that is too old for that leaves it out.
+	Drains uint64 `json:"drains,omitempty"`
 	// Barrier repeats Orders.Barrier. The kernel was read after that order arrived.
 	Barrier uint64 `json:"barrier,omitempty"`
 }

@@ -63,7 +63,7 @@ type Beacon struct {
 
 // NewBeacon returns a Beacon that has yet to be run.
 func NewBeacon(options BeaconOptions) *Beacon {
-	return &Beacon{BeaconOptions: options, asks: make(chan struct{}, 1), survey: survey{}, unproved: "no round could be made"}
+	return &Beacon{BeaconOptions: options, asks: make(chan struct{}, 1), survey: newSurvey(), unproved: "no round could be made"}
 }
 
 // Ask requests a proof of the changes that were stored before a time. Call it again for as long as the proof is awaited.
@@ -107,7 +107,7 @@ func (b *Beacon) Run(ctx context.Context) error {
 		pause := beaconPeriod
 		unfinished, err = b.step(ctx)
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
-			clear(b.survey)
+			b.survey = newSurvey()
 			b.publish(Proof{}, err.Error())
 			pause = refusedPause
 		}
@@ -148,7 +148,7 @@ func (b *Beacon) step(ctx context.Context) (unfinished bool, err error) {
 		b.Log.V(1).Info("began a round", "port", signal.port, "nodes", len(nodes))
 	}
 	b.probeNodes(ctx, b.survey.behind(nodes, b.began), signal)
-	return wanted || len(b.survey.behind(nodes, b.began)) > 0, nil
+	return wanted || len(b.survey.behind(nodes, b.began)) > 0, b.storeReach(ctx, signal.slice)
 }
 
 func (b *Beacon) probeNodes(ctx context.Context, nodes []node, at signal) {
@@ -163,11 +163,11 @@ func (b *Beacon) probeNodes(ctx context.Context, nodes []node, at signal) {
 	}
 	_ = dials.Wait() // no dial returns an error
 	for i, n := range nodes {
-		switch {
-		case answered[i] && ports[i] == at.port:
-			b.survey[n.name] = b.began
-		case answered[i]:
-			b.survey.noteLagging(n.name)
+		if answered[i] {
+			b.survey.reach = b.survey.reach.or(reach{own: n.own, others: !n.own})
+		}
+		if answered[i] && ports[i] == at.port {
+			b.survey.shown[n.name] = b.began
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,10 +23,25 @@ import (
 // BeaconName is the name of the beacon's Service and of its slice.
 const BeaconName = "lull-beacon"
 
+// The slice keeps the reach in these annotations.
+const (
+	reachesOwnAnnotation    = api.Prefix + "reaches-own-node"
+	reachesOthersAnnotation = api.Prefix + "reaches-other-nodes"
+)
+
+func reachOf(slice *discoveryv1.EndpointSlice) reach {
+	return reach{own: slice.Annotations[reachesOwnAnnotation] == "true", others: slice.Annotations[reachesOthersAnnotation] == "true"}
+}
+
+func (r reach) annotations() map[string]string {
+	return map[string]string{reachesOwnAnnotation: strconv.FormatBool(r.own), reachesOthersAnnotation: strconv.FormatBool(r.others)}
+}
+
 // signal is the node port to dial, and the port that an up-to-date node leads to from there.
 type signal struct {
 	nodePort uint16
 	port     int32
+	slice    *discoveryv1.EndpointSlice
 }
 
 // signal reads the slice, and moves it to the next port if a round is due or the slice leads nowhere. It reads from the API
@@ -40,7 +56,8 @@ func (b *Beacon) signal(ctx context.Context, due bool) (at signal, advanced bool
 	if err := b.View.Live.Get(ctx, client.ObjectKeyFromObject(service), &slice); client.IgnoreNotFound(err) != nil {
 		return at, false, fmt.Errorf("read EndpointSlice %s: %w", BeaconName, err)
 	}
-	at.port = firstPort + rand.Int32N(ports)
+	b.survey.reach = b.survey.reach.or(reachOf(&slice))
+	at.port, at.slice = firstPort+rand.Int32N(ports), &slice
 	if len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
 		at.port = *slice.Ports[0].Port
 		if !due && b.answers(ctx, &slice) {
@@ -49,7 +66,7 @@ func (b *Beacon) signal(ctx context.Context, due bool) (at signal, advanced bool
 		at.port = firstPort + (at.port+1-firstPort)%ports
 	}
 	next := b.newSlice(service, at.port)
-	next.ResourceVersion = slice.ResourceVersion
+	next.ResourceVersion, at.slice = slice.ResourceVersion, next
 	if slice.Name == "" {
 		err = b.Client.Create(ctx, next)
 	} else {
@@ -59,6 +76,18 @@ func (b *Beacon) signal(ctx context.Context, due bool) (at signal, advanced bool
 		return at, false, fmt.Errorf("write EndpointSlice %s: %w", BeaconName, err)
 	}
 	return at, true, nil
+}
+
+// storeReach writes to the slice only when an answer has shown something new. If that fails, the next round stores it.
+func (b *Beacon) storeReach(ctx context.Context, slice *discoveryv1.EndpointSlice) error {
+	if reachOf(slice) == b.survey.reach {
+		return nil
+	}
+	slice.Annotations = b.survey.reach.annotations()
+	if err := b.Client.Update(ctx, slice); err != nil {
+		return fmt.Errorf("write EndpointSlice %s: %w", BeaconName, err)
+	}
+	return nil
 }
 
 // answers reports whether the replica that wrote the slice is still there.
@@ -107,7 +136,7 @@ func (b *Beacon) service(ctx context.Context) (*corev1.Service, error) {
 func (b *Beacon) newSlice(service *corev1.Service, port int32) *discoveryv1.EndpointSlice {
 	return &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: service.Namespace, Name: BeaconName,
+			Namespace: service.Namespace, Name: BeaconName, Annotations: b.survey.reach.annotations(),
 			Labels: map[string]string{
 				discoveryv1.LabelServiceName: BeaconName, discoveryv1.LabelManagedBy: api.ManagedByBeacon, api.ExcludeFromBackup: "true",
 			},

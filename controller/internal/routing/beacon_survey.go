@@ -67,36 +67,45 @@ func nodeAddress(n *corev1.Node, v6 bool) netip.Addr {
 	return netip.Addr{}
 }
 
-// survey has each node that has ever answered, with the start of the latest round that it has shown.
-type survey map[string]time.Time
-
-// noteLagging notes an answer that showed an earlier round.
-func (s survey) noteLagging(name string) {
-	if _, known := s[name]; !known {
-		s[name] = time.Time{}
-	}
+// reach says which nodes' ports a replica can reach in this cluster. A node that is silent may be behind a firewall, but it may
+// also have a stalled proxy that still leads to a replica that has gone. So what one replica has learned is stored for the next.
+type reach struct {
+	// own is for the node that the replica runs on. Its traffic passes no firewall, but a pod may be unable to reach itself through
+	// a node port.
+	own, others bool
 }
+
+func (r reach) or(other reach) reach {
+	return reach{own: r.own || other.own, others: r.others || other.others}
+}
+
+func (r reach) has(n node) bool { return n.own && r.own || !n.own && r.others }
+
+// survey is what the nodes have answered.
+type survey struct {
+	reach reach
+	// shown has the start of the latest round that each node has shown.
+	shown map[string]time.Time
+}
+
+func newSurvey() survey { return survey{shown: map[string]time.Time{}} }
 
 // keep forgets the nodes that have gone. One that comes back must show a round anew.
 func (s survey) keep(nodes []node) {
-	maps.DeleteFunc(s, func(name string, _ time.Time) bool {
+	maps.DeleteFunc(s.shown, func(name string, _ time.Time) bool {
 		_, found := slices.BinarySearchFunc(nodes, name, func(n node, name string) int { return cmp.Compare(n.name, name) })
 		return !found
 	})
 }
 
-// awaited returns the nodes that a proof waits for. A silent node is assumed to be behind a firewall until some other node has
-// answered. The replica's own node says nothing either way: its traffic passes no firewall, and a pod may be unable to reach
-// itself through a node port.
+// awaited returns the nodes that a proof waits for.
 func (s survey) awaited(nodes []node) []node {
-	answered := func(n node) bool { _, known := s[n.name]; return known }
-	open := slices.ContainsFunc(nodes, func(n node) bool { return !n.own && answered(n) })
-	return slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return !answered(n) && (n.own || !open) })
+	return slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return !s.reach.has(n) })
 }
 
 // behind returns the nodes that have not shown the round. laggards returns those of them that a proof waits for.
 func (s survey) behind(nodes []node, round time.Time) []node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return !s[n.name].Before(round) })
+	return slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return !s.shown[n.name].Before(round) })
 }
 
 func (s survey) laggards(nodes []node, round time.Time) []node {
@@ -108,8 +117,8 @@ func (s survey) proof(nodes []node, round time.Time) Proof {
 	if len(awaited) == 0 {
 		return Proof{}
 	}
-	slowest := slices.MinFunc(awaited, func(a, b node) int { return s[a.name].Compare(s[b.name]) })
-	proof := Proof{Until: s[slowest.name], Later: WaitFor("the nodes' proxies to follow")}
+	slowest := slices.MinFunc(awaited, func(a, b node) int { return s.shown[a.name].Compare(s.shown[b.name]) })
+	proof := Proof{Until: s.shown[slowest.name], Later: WaitFor("the nodes' proxies to follow")}
 	if lagging := s.behind(awaited, round); len(lagging) > 0 {
 		proof.Later = WaitFor(fmt.Sprintf("the Service proxy of %s to follow; if there is none, "+
 			"or a firewall hides the node ports, label the node %s=true",

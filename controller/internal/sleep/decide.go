@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
 	"lull.dev/lull/controller/internal/wake"
@@ -83,7 +85,16 @@ func (d *decider) drain(decision *Decision) {
 	}
 	decision.Orders.Drain = d.Drained
 	if len(d.Drained) > 0 {
+		d.LastDrain = lastDrain{At: d.now, Pods: d.Drained}
 		decision.Recheck = min(decision.Recheck, tuning.DrainRepeat/2)
+		return
+	}
+	// On a slow network, the last order may still reach a pod. The stand-in stays until a sidecar would reject that as too old.
+	mayDrain := func(pod *corev1.Pod) bool {
+		return pod.DeletionTimestamp == nil && slices.Contains(d.LastDrain.Pods, string(pod.UID))
+	}
+	if left := d.LastDrain.At.Add(tuning.DrainLimit).Sub(d.now); left > 0 && slices.ContainsFunc(d.Pods, mayDrain) {
+		decision.StandIn, decision.Recheck = true, min(decision.Recheck, left)
 	}
 }
 

@@ -172,6 +172,36 @@ func TestAnythingAtAnyStepCallsItOff(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedDrainBeginsAgain(t *testing.T) {
+	for name, interrupt := range map[string]func(*stats.Observed){
+		"it has ended":                 func(o *stats.Observed) { o.Draining = false },
+		"it has ended and begun again": func(o *stats.Observed) { o.Drains++ },
+	} {
+		for _, step := range []Step{AwaitingWithdrawal, AwaitingSamples} {
+			s := newScene(t)
+			s.until("at the step", func() bool { return s.unit.Step() == step })
+			s.edit = interrupt
+			if s.step(); s.unit.Step() != Publishing || len(s.decision.Orders.Drain) > 0 {
+				t.Errorf("%s while %s, and the step is %s: %+v", name, step, s.unit.Step(), s.decision)
+			}
+			s.edit = func(o *stats.Observed) { o.Drains++ }
+			s.sleep()
+		}
+	}
+}
+
+func TestTheStandInOutlastsAnOrderToDrain(t *testing.T) {
+	s := newScene(t)
+	s.until("draining", func() bool { return len(s.decision.Orders.Drain) > 0 })
+	s.set("idle-after", "never")
+	if s.run(protocol.DrainLimit - time.Second); needOf(&s.decision) != routing.Always || len(s.decision.Orders.Drain) > 0 {
+		t.Errorf("while the order may be on its way: %+v", s.decision)
+	}
+	if s.run(time.Second); needOf(&s.decision) != routing.Nothing {
+		t.Errorf("once it is too old: %+v", s.decision)
+	}
+}
+
 func TestWhatKeepsAQuietWorkloadUp(t *testing.T) {
 	service := func(change func(*corev1.ServiceSpec)) func(*scene) {
 		return func(s *scene) { change(&s.subject.Services[0].Spec) }

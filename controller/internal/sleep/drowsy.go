@@ -131,7 +131,7 @@ func (d *decider) advance(drowsy *Drowsy) routing.Wait {
 		drowsy.Enter(AwaitingSamples, d.now)
 	}
 	for _, pod := range d.meteredPods() {
-		if sample := d.Samples[string(pod.UID)]; sample.Barrier != drowsy.Barrier || !sample.Draining && d.Kind.Drainable {
+		if d.Samples[string(pod.UID)].Barrier != drowsy.Barrier {
 			return routing.WaitFor("a last sample from pod " + pod.Name)
 		}
 	}
@@ -147,15 +147,22 @@ func (d *decider) advance(drowsy *Drowsy) routing.Wait {
 // drainPods takes the pods out of their Services, and says what is still awaited before no proxy sends clients to them.
 func (d *decider) drainPods(drowsy *Drowsy) routing.Wait {
 	d.Drained = nil
+	drains, undrained := d.countDrains()
+	if drowsy.Step > Draining && (undrained.Pending() || drains != drowsy.Drains) {
+		// A late order has ended a drain for a moment. The pod may be on its way back into the slices, though none shows it yet.
+		drowsy.Enter(Publishing, d.now)
+		return routing.WaitFor("its pods to drain without a break")
+	}
 	for _, pod := range d.Pods {
 		d.Drained = append(d.Drained, string(pod.UID))
 	}
-	if d.routes.Withdrawing.Pending() {
+	if awaited := cmp.Or(d.routes.Withdrawing, undrained); awaited.Pending() {
 		drowsy.Enter(Draining, d.now)
-		return d.routes.Withdrawing
+		return awaited
 	}
 	if drowsy.Step == Draining {
 		drowsy.Enter(AwaitingWithdrawal, d.now)
+		drowsy.Drains = drains
 	}
 	if drowsy.Step == AwaitingWithdrawal {
 		if !drowsy.AwaitsProof(d.graceOf(drowsy.Step), d.now) {
@@ -167,6 +174,17 @@ func (d *decider) drainPods(drowsy *Drowsy) routing.Wait {
 		drowsy.Enter(AwaitingSamples, d.now)
 	}
 	return routing.Wait{}
+}
+
+// countDrains sums the drains that the pods have begun, and names a pod that is not in one.
+func (d *decider) countDrains() (drains uint64, undrained routing.Wait) {
+	for _, pod := range d.meteredPods() {
+		sample := d.Samples[string(pod.UID)]
+		if drains += sample.Drains; !sample.Draining {
+			undrained = routing.WaitFor("pod " + pod.Name + " to drain")
+		}
+	}
+	return drains, undrained
 }
 
 var itsTurn = routing.WaitFor("its turn in its group")

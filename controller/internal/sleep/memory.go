@@ -27,6 +27,7 @@ type Memory struct {
 	ProbedAt time.Time
 	// Drained are the UIDs of the pods that are told to stay out of their Services.
 	Drained   []string
+	LastDrain lastDrain
 	LastSleep lastSleep
 	// Backoff and Stall each put the next sleep off.
 	Backoff *v1alpha1.Backoff
@@ -42,6 +43,12 @@ type Memory struct {
 type Fence struct {
 	Value string
 	Seen  time.Time
+}
+
+// lastDrain is the latest order to drain.
+type lastDrain struct {
+	At   time.Time
+	Pods []string
 }
 
 // lastSleep describes a scale-down.

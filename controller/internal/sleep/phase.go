@@ -22,6 +22,8 @@ type Drowsy struct {
 	// QuietFrom is the time after which any activity calls the sleep off, and From is the phase that it then returns to.
 	QuietFrom time.Time
 	From      Phase
+	// Drains is the sum of the pods' Sample.Drains at the start of AwaitingWithdrawal.
+	Drains uint64
 	// ReadyToStop says that no route leads to the pods any longer. Only the last samples are left, and in a group the member's
 	// turn.
 	ReadyToStop bool

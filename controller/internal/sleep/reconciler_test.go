@@ -24,7 +24,7 @@ import (
 func undisturbed(t *testing.T, script func(*history)) {
 	t.Helper()
 	if h := simulate(t, 1, options{grace: grace, proves: true}, script); len(h.faults) > 0 {
-		t.Errorf("%v\n%s", h.faults, h.decisions)
+		t.Errorf("%v\n%s", h.faults, h.trace)
 	}
 }
 
@@ -102,7 +102,7 @@ func TestAFrozenProxyStallsTheSleep(t *testing.T) {
 			h.until(3*time.Minute, "sleep after the thaw", h.asleep)
 		})
 		if len(h.faults) > 0 {
-			t.Errorf("%v\n%s", h.faults, h.decisions)
+			t.Errorf("%v\n%s", h.faults, h.trace)
 		}
 	}
 }

@@ -62,7 +62,7 @@ func (d *decider) replace(decision *Decision) {
 		decision.Recheck = min(decision.Recheck, drowsyRecheck)
 	}
 	awaitsNewPod := decision.State == v1alpha1.Awake && d.readyPods() == 0 && d.now.Sub(d.Replacement.Began) < d.Settings.WakeTimeout
-	decision.StandIn = d.replacing() || awaitsNewPod
+	decision.StandIn = decision.StandIn || d.replacing() || awaitsNewPod
 }
 
 func (d *decider) beginReplacement(decision *Decision) {

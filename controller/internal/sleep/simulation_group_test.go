@@ -40,7 +40,7 @@ func TestANewLeaderGoesOnWithASleepOnceTheWorkersHaveStopped(t *testing.T) {
 		})
 	})
 	if len(h.faults) > 0 {
-		t.Errorf("%s\n%s", h.faults[0], h.decisions)
+		t.Errorf("%s\n%s", h.faults[0], h.trace)
 	}
 }
 

@@ -61,7 +61,7 @@ func TestSimulationEndsAsThePlanForecasts(t *testing.T) {
 			asleep, awake = asleep+tried.After.Count(plan.Sleeps), awake+tried.After.Count(plan.StaysAwake)
 		})
 		if wrong != "" {
-			t.Fatalf("seed %d, after %+v: %v\n%s", seed, changes, wrong, h.decisions)
+			t.Fatalf("seed %d, after %+v: %v\n%s", seed, changes, wrong, h.trace)
 		}
 	}
 	t.Logf("%d histories, %d with advice: %d workloads slept and %d stayed awake", *histories, advised, asleep, awake)

@@ -39,16 +39,16 @@ type process struct {
 	// busyTill is the end of its last request, and sampledTill what that was when the controller asked for the last sample.
 	listensAt, busyTill, sampledTill, drainTill time.Time
 	// exitsAt is set once a worker has been told to stop.
-	exitsAt  time.Time
-	barrier  uint64
-	metering protocol.Metering
+	exitsAt         time.Time
+	barrier, drains uint64
+	metering        protocol.Metering
 }
 
 func (p *process) Urgent() <-chan struct{} { return nil }
 
 func (p *process) Sample() (sample protocol.Sample) {
 	p.world.with(func() {
-		sample = protocol.Sample{Quiet: max(0, time.Since(p.busyTill)), Draining: time.Now().Before(p.drainTill)}
+		sample = protocol.Sample{Quiet: max(0, time.Since(p.busyTill)), Draining: time.Now().Before(p.drainTill), Drains: p.drains}
 		if p.world.meter != nil {
 			p.world.meter(p, &sample)
 		}
@@ -58,8 +58,11 @@ func (p *process) Sample() (sample protocol.Sample) {
 
 func (p *process) Apply(directive protocol.Directive) {
 	p.world.with(func() {
+		wasDraining := time.Now().Before(p.drainTill)
 		if p.drainTill = (time.Time{}); slices.Contains(directive.Orders.Drain, string(p.UID)) {
-			p.drainTill = time.Now().Add(protocol.DrainLimit)
+			if p.drainTill = time.Now().Add(protocol.DrainLimit); !wasDraining {
+				p.drains++
+			}
 		}
 		if barrier := directive.Orders.Barrier; barrier != p.barrier && barrier != 0 {
 			p.sampledTill = p.busyTill
@@ -159,6 +162,7 @@ func (w *world) probe(p *podState, ready bool, now time.Time) {
 	}
 	if p.probeAt = now.Add(time.Second); ready != p.ready {
 		p.ready = ready
+		w.notef("the probe of %s says ready: %t", p.Name, ready)
 		w.after(500*time.Millisecond, func() {
 			_, _ = clustertest.Edit(w.api, client.ObjectKeyFromObject(p), "", func(pod *corev1.Pod) { // it may be gone
 				pod.Status.Conditions = newPod("", ready, time.Now()).Status.Conditions

@@ -247,7 +247,7 @@ func TestSimulationOfLightSleep(t *testing.T) {
 					script(h)
 				})
 				if len(h.faults) > 0 {
-					t.Errorf("%s\n%s", h.faults[0], h.decisions)
+					t.Errorf("%s\n%s", h.faults[0], h.trace)
 				}
 			})
 		}
@@ -263,7 +263,7 @@ func TestSimulationOfLightSleepSurvivesACrashAfterAnyWrite(t *testing.T) {
 			h.useUntil("the restore", h.untouched)
 		})
 		if len(h.faults) > 0 {
-			t.Fatalf("a crash after write %d: %v\n%s", n, h.faults[0], h.decisions)
+			t.Fatalf("a crash after write %d: %v\n%s", n, h.faults[0], h.trace)
 		}
 		if h.writes < h.crashAfter {
 			t.Logf("it crashed after each of %d writes", n-1)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +20,7 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/tuning"
 	"lull.dev/lull/internal/workload"
 	"lull.dev/lull/test/clustertest"
@@ -68,7 +70,7 @@ func TestSimulationLosesNoRequestAndStrandsNothing(t *testing.T) {
 			for _, seed := range seeds() {
 				h := simulate(t, seed, s.options(), (*history).play)
 				if len(h.faults) > 0 {
-					t.Fatalf("seed %d: %v\n%s", seed, h.faults, h.decisions)
+					t.Fatalf("seed %d: %v\n%s", seed, h.faults, h.trace)
 				}
 				total.add(h.tally)
 			}
@@ -92,7 +94,7 @@ func TestSimulationSurvivesACrashAfterAnyWrite(t *testing.T) {
 					h.sleepAndWake()
 				})
 				if len(h.faults) > 0 {
-					t.Fatalf("a crash after write %d: %v\n%s", n, h.faults, h.decisions)
+					t.Fatalf("a crash after write %d: %v\n%s", n, h.faults, h.trace)
 				}
 				if h.writes < h.crashAfter {
 					t.Logf("it crashed after each of %d writes", n-1)
@@ -116,6 +118,26 @@ func TestSimulationNoticesAMissingProof(t *testing.T) {
 			t.Errorf("with one proxy frozen, and the proof %v: %v", proves, h.faults)
 		}
 	}
+}
+
+// A node whose proxy still leads to the last leader is silent, just like one behind a firewall.
+func TestSimulationKeepsItsProofUnderANewLeader(t *testing.T) {
+	undisturbed(t, func(h *history) {
+		h.set("idle-after", "1d")
+		h.run(5 * time.Second)
+		h.with(func() {
+			last := h.leader.pod
+			h.proxies[last.node].syncAt, h.proxies[2].syncAt = time.Now().Add(time.Hour), time.Now().Add(time.Hour)
+			h.crash(last)
+			last.restartAt = time.Now().Add(time.Hour)
+			h.api.Remove(last.Pod)
+		})
+		h.set("idle-after", idleAfter.String())
+		h.until(3*time.Minute, "a stall", func() bool {
+			h.judgeRoutes()
+			return h.status().Reason == api.ReasonRoutingStalled && strings.Contains(h.status().Message, "node node-2")
+		})
+	})
 }
 
 // options say what is simulated. grace and proves are the safeguards between a change of route and a scale-down.
@@ -146,7 +168,6 @@ type history struct {
 
 	// world.mu covers the rest.
 	tally
-	decisions string
 	// writes counts those of the replicas, and the one whose number is crashAfter ends its process.
 	writes, crashAfter int
 	// leader is nil until electAt.
@@ -174,7 +195,7 @@ func simulate(t *testing.T, seed uint64, with options, script func(*history)) (h
 			t.Fatal(err)
 		}
 		h.ctx, h.certificate = ctx, certificate
-		h.log = funcr.New(func(_, line string) { h.with(func() { h.decisions += time.Now().Format("04:05.0 ") + line + "\n" }) }, funcr.Options{})
+		h.log = funcr.New(func(_, line string) { h.with(func() { h.notef("%s", line) }) }, funcr.Options{})
 		h.init(seed)
 		h.setUp()
 		for node := range 2 {
@@ -275,7 +296,10 @@ func (h *history) play() {
 		h.sliceLag = 3 * time.Second
 	}
 	for end := time.Now().Add(90 * time.Second); time.Now().Before(end); h.step() {
-		h.with(func() { h.disturb(outages) })
+		h.with(func() {
+			h.disturb(outages)
+			h.judgeRoutes()
+		})
 	}
 	h.with(func() { h.disturbed = false })
 	h.until(time.Hour, "the proxies to thaw", func() bool {
@@ -340,10 +364,12 @@ func (h *history) elect() {
 	var term context.Context
 	term, h.resign = context.WithCancel(candidate.ctx)
 	h.leader = candidate
+	h.notef("%s leads", candidate.pod.Name)
 	candidate.election.Lead(term)
 }
 
 func (h *history) depose() {
+	h.notef("%s no longer leads", h.leader.pod.Name)
 	h.resign()
 	h.leader, h.electAt = nil, time.Now().Add(h.upTo(tuning.LeaseDuration))
 }
@@ -396,27 +422,51 @@ func (h *history) disturb(outages bool) {
 	}
 	if h.every(freezes) {
 		h.freezes++
-		frozen := &h.proxies[h.below(len(h.proxies))]
+		node := h.below(len(h.proxies))
+		frozen := &h.proxies[node]
 		for frozen.syncAt = now.Add(grace); h.below(8) > 0; { // any length can come up
 			frozen.syncAt = frozen.syncAt.Add(grace)
 		}
+		h.notef("the proxy of node %d, which synced %s ago, freezes for %s", node, now.Sub(frozen.synced), frozen.syncAt.Sub(now))
 	}
 	if h.every(3*time.Minute) && h.leader != nil {
 		h.depose()
 	}
 	if h.every(3 * time.Minute) {
-		h.cutTill = now.Add(h.upTo(25 * time.Second))
+		h.cutOff(h.upTo(25 * time.Second))
+	}
+	// A cut that is too short for the pods to count as silent can still end their drain, since its orders arrive late.
+	if h.drained && h.every(20*time.Second) {
+		h.cutOff(protocol.DrainLimit/2 + h.upTo(2*time.Second))
 	}
 	if h.every(time.Minute) && outages {
 		h.outageTill = now.Add(h.upTo(5 * time.Second))
+		h.notef("the API server is away for %s", h.outageTill.Sub(now))
 	}
 	if h.every(10 * time.Second) {
 		_, _ = clustertest.Edit(h.api, web, "", func(*appsv1.Deployment) {}) // its controller writes the status
 	}
 }
 
+// judgeRoutes finds a proxy that leads to a pod that has gone, whether or not a request happens to come that way.
+func (h *history) judgeRoutes() {
+	for node := range h.proxies {
+		for _, backend := range h.backends(node, entrances[0]) {
+			if addr := backend.AddrPort.Addr(); workloadPods.Contains(addr) && !h.runs(addr) && !h.operated && len(h.faults) == 0 {
+				h.failf("node %d still routes to %s, which has gone", node, backend.Name)
+			}
+		}
+	}
+}
+
+func (h *history) cutOff(d time.Duration) {
+	h.cutTill = time.Now().Add(d)
+	h.notef("the pods are cut off for %s", d)
+}
+
 func (h *history) crash(pod *controllerPod) {
 	h.crashes++
+	h.notef("%s crashes", pod.Name)
 	if h.leader == pod.process {
 		h.depose()
 	}

@@ -81,6 +81,8 @@ type world struct {
 	// meter, if set, stands for callers that the history does not play. It runs under mu.
 	meter  func(*process, *protocol.Sample)
 	faults []string
+	// trace has the controller's decisions, the faults that were thrown and the pods' readiness, to explain a failure.
+	trace string
 }
 
 // nodeProxy routes by the slices that it saw at its last sync.
@@ -158,6 +160,10 @@ func (w *world) after(limit time.Duration, do func()) {
 	w.later = append(w.later, arrival{time.Now().Add(w.upTo(limit)), do})
 }
 
+func (w *world) notef(format string, args ...any) {
+	w.trace += time.Now().Format("04:05.0 ") + fmt.Sprintf(format, args...) + "\n"
+}
+
 func (w *world) failf(format string, args ...any) {
 	w.faults = append(w.faults, time.Now().Format("at 04:05.0: ")+fmt.Sprintf(format, args...))
 }
@@ -229,8 +235,8 @@ func (w *world) writeSlices() {
 	}
 }
 
-// route is where a node's proxy sends one connection.
-func (w *world) route(node int, e entrance) (backend routing.Backend, found bool) {
+// backends are those between which a node's proxy chooses.
+func (w *world) backends(node int, e entrance) []routing.Backend {
 	own := slices.DeleteFunc(slices.Clone(w.proxies[node].slices), func(s *discoveryv1.EndpointSlice) bool {
 		return s.Labels[discoveryv1.LabelServiceName] != e.service
 	})
@@ -238,11 +244,22 @@ func (w *world) route(node int, e entrance) (backend routing.Backend, found bool
 	if w.keeps != nil && len(listed) > 0 {
 		listed = w.keeps(listed)
 	}
-	ready := slices.DeleteFunc(listed, func(b routing.Backend) bool { return !b.Ready })
+	return slices.DeleteFunc(listed, func(b routing.Backend) bool { return !b.Ready })
+}
+
+// route is where a node's proxy sends one connection.
+func (w *world) route(node int, e entrance) (backend routing.Backend, found bool) {
+	ready := w.backends(node, e)
 	if len(ready) == 0 {
 		return backend, false
 	}
 	return ready[w.below(len(ready))], true
+}
+
+// runs reports whether a workload's pod or a placeholder has the address.
+func (w *world) runs(addr netip.Addr) bool {
+	return slices.ContainsFunc(w.pods, func(p *process) bool { return p.addr == addr }) ||
+		slices.ContainsFunc(w.placeholders, func(p *placeholderProcess) bool { return p.addr == addr })
 }
 
 // serve starts a request at a pod, and reports whether the pod is there.
