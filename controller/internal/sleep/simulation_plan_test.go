@@ -80,7 +80,7 @@ func (h *history) makeUpNamespace(random *rand.Rand) (mailed bool) {
 	for _, name := range planWorkers {
 		worker := clustertest.Deployment(name, 1, nil)
 		worker.Spec.Template.Spec.Containers = []corev1.Container{{Name: "app"}}
-		switch random.IntN(10) {
+		switch random.IntN(16) { // One of these can keep a whole group up, so most workers have none.
 		case 0:
 			worker.Spec.Template.Spec.Containers[0].Image = "redis:8"
 		case 1:
