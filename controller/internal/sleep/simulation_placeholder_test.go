@@ -2,6 +2,7 @@ package sleep
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -67,8 +68,15 @@ func (w *world) runPlaceholders(now time.Time) {
 		}
 		p.stop()
 		w.api.Remove(p.Pod)
+		w.exited = append(w.exited, p.addr)
 		return true
 	})
+}
+
+// outwaited reports whether the address was a placeholder's, and the node's proxy is further behind than a placeholder waits for.
+// Lull assumes that no proxy is, so what such a node loses is excused.
+func (w *world) outwaited(node int, addr netip.Addr) bool {
+	return slices.Contains(w.exited, addr) && time.Since(w.proxies[node].synced) >= tuning.PlaceholderLinger
 }
 
 func (p *placeholderProcess) stayConnected(ctx context.Context, w *world) {

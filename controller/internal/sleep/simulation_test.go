@@ -452,7 +452,8 @@ func (h *history) disturb(outages bool) {
 func (h *history) judgeRoutes() {
 	for node := range h.proxies {
 		for _, backend := range h.backends(node, entrances[0]) {
-			if addr := backend.AddrPort.Addr(); workloadPods.Contains(addr) && !h.runs(addr) && !h.operated && len(h.faults) == 0 {
+			addr := backend.AddrPort.Addr()
+			if workloadPods.Contains(addr) && !h.runs(addr) && !h.operated && !h.outwaited(node, addr) && len(h.faults) == 0 {
 				h.failf("node %d still routes to %s, which has gone", node, backend.Name)
 			}
 		}
@@ -499,7 +500,7 @@ func (h *history) requestFrom(source netip.Addr) {
 		h.placeholders[placeholder].hold(c)
 	case h.serve(e, backend.AddrPort):
 		h.served++
-	case !h.operated:
+	case !h.operated && !h.outwaited(node, backend.AddrPort.Addr()):
 		h.failf("node %d routed a request to %s, which had gone", node, backend.Name)
 	}
 }

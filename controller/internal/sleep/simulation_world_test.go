@@ -63,8 +63,10 @@ type world struct {
 	mu           sync.Mutex // covers the rest
 	pods         []*process
 	placeholders []*placeholderProcess
-	started      int
-	proxies      [3]nodeProxy
+	// exited has the addresses of the placeholders that have gone.
+	exited  []netip.Addr
+	started int
+	proxies [3]nodeProxy
 	// The ReplicaSet's and the slices' controllers look again at these times.
 	replicasAt, slicesAt time.Time
 	// later is what is on its way. It arrives in order of time, and so not in the order of sending.
