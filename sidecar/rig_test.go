@@ -14,6 +14,7 @@ import (
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/protocol/link"
 	"lull.dev/lull/sidecar/internal/podnet"
+	"lull.dev/lull/sidecar/internal/sockdiag"
 )
 
 func TestMain(m *testing.M) { podnet.Main(m) }
@@ -39,6 +40,7 @@ func start(t testing.TB, containers ...protocol.Container) *rig {
 
 func startPod(t testing.TB, pod protocol.SidecarEnv) *rig {
 	podnet.Require(t)
+	t.Cleanup(func() { waitSocketsClosed(t) })
 	s := New(Environment{
 		UID: podUID, Pod: pod, PodIPs: []netip.Addr{podnet.Pod, podnet.Pod6}, HostIPs: []netip.Addr{podnet.Node6},
 	}, zap.NewNop())
@@ -48,6 +50,19 @@ func startPod(t testing.TB, pod protocol.SidecarEnv) *rig {
 	r := &rig{Sidecar: s, t: t, stop: func() { cancel(); running.Wait() }}
 	t.Cleanup(r.stop)
 	return r
+}
+
+// waitSocketsClosed keeps a test's connections from the next test, whose sidecar would report them as its own pod's callers.
+func waitSocketsClosed(t testing.TB) {
+	var table sockdiag.Table
+	defer table.Close()
+	podnet.Eventually(t, "the test's sockets have closed", func() bool {
+		open := 0
+		if err := table.Dump(func(*sockdiag.Socket) { open++ }); err != nil {
+			t.Fatal(err)
+		}
+		return open == 0
+	})
 }
 
 func (r *rig) meter(metering protocol.Metering) *rig {
