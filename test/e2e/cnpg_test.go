@@ -81,6 +81,7 @@ func installCloudNativePG(e *harness.Env) {
 	})
 	e.Run("kubectl", "apply", "--server-side", manifest)
 	e.UpgradeLull("--set-json", `patchedKinds=[{"preset": "cloudnative-pg"}]`)
+	e.WaitRetired(harness.Webhook) // an old replica does not know the kind, and would add no sidecar
 	e.Run("kubectl", "rollout", "status", "--namespace=cnpg-system", "deployment/cnpg-controller-manager", "--timeout=4m")
 }
 
