@@ -95,7 +95,7 @@ func (in *Input) barred(pod *corev1.Pod, name corev1.ResourceName) blockers.Verd
 			api.Prefix)
 	case in.Usage != nil:
 	case !in.NoMetricsAPI:
-		return cannot("The metrics API does not say what its pods use.")
+		return cannot("The metrics API does not say what its pods use at rest.")
 	case name == corev1.ResourceMemory || guaranteed(pod) || in.Worker:
 		return cannot("Lull must know how much %s it uses, and the cluster serves no metrics API. Install metrics-server.", name)
 	}

@@ -97,8 +97,9 @@ type containerUsage struct {
 	at            time.Time
 	cpu           time.Duration
 	residentBytes int64
-	// cores is the rate since the reading before, where there was one.
-	cores *float64
+	// cores is the rate since the reading before, where there was one, and window is the time between the two.
+	cores  *float64
+	window time.Duration
 }
 
 // usageReader fails for a container that is not running, or not on its node.
@@ -121,7 +122,6 @@ func (m *metricsAPI) measureUntil(ctx context.Context, window time.Duration, int
 		latest, measured := map[string]containerUsage{}, []metricsv1beta1.PodMetrics{}
 		for _, pod := range pods.Items {
 			if metrics, complete := measure(pod, read, earlier, latest); complete {
-				metrics.Window.Duration = window
 				measured = append(measured, metrics)
 			}
 		}
@@ -135,7 +135,6 @@ func measure(pod corev1.Pod, read usageReader, earlier, latest map[string]contai
 	metrics := metricsv1beta1.PodMetrics{
 		TypeMeta:   metricsType("PodMetrics"),
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels},
-		Timestamp:  metav1.Now(),
 	}
 	complete = true
 	for _, status := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
@@ -145,13 +144,17 @@ func measure(pod corev1.Pod, read usageReader, earlier, latest map[string]contai
 		}
 		if before, known := earlier[status.ContainerID]; known && now.at.After(before.at) {
 			// The time of a process that was started from outside, as an exec probe is, leaves the sum when it ends.
-			now.cores = new(max(0, now.cpu-before.cpu).Seconds() / now.at.Sub(before.at).Seconds())
+			now.window = now.at.Sub(before.at)
+			now.cores = new(max(0, now.cpu-before.cpu).Seconds() / now.window.Seconds())
 		} else { // A kubelet repeats its reading until it has another.
-			now.cores = before.cores
+			now.cores, now.window = before.cores, before.window
 		}
 		if latest[status.ContainerID] = now; now.cores == nil {
 			complete = false
 			continue
+		}
+		if metrics.Timestamp.IsZero() || now.at.Before(metrics.Timestamp.Time) { // A pod's time is that of its oldest reading.
+			metrics.Timestamp.Time, metrics.Window.Duration = now.at, now.window
 		}
 		metrics.Containers = append(metrics.Containers, metricsv1beta1.ContainerMetrics{Name: status.Name, Usage: corev1.ResourceList{
 			corev1.ResourceCPU:    *resource.NewScaledQuantity(int64(*now.cores*1e9), resource.Nano),

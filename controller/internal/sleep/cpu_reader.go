@@ -38,6 +38,8 @@ type failedRead struct {
 // podUse is what a workload's pods use, without Lull's sidecar. noAPI tells a cluster that has no metrics API from one whose API fails.
 type podUse struct {
 	byPod map[string]shrink.Usage
+	// from is when the time began that each pod's reading averages.
+	from  map[string]time.Time
 	noAPI bool
 }
 
@@ -73,17 +75,17 @@ func (r *CPUReader) Read(ctx context.Context, pods []*corev1.Pod, selector label
 		r.failed.Store(&failedRead{time.Now(), apierrors.IsNotFound(err)})
 		return podUse{noAPI: apierrors.IsNotFound(err)}
 	}
-	byPod := map[string]shrink.Usage{}
+	byPod, from := map[string]shrink.Usage{}, map[string]time.Time{}
 	for _, item := range list.Items {
 		if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == item.Name && pod.DeletionTimestamp == nil }) {
 			continue
 		}
-		byPod[item.Name] = shrink.Usage{}
+		byPod[item.Name], from[item.Name] = shrink.Usage{}, item.Timestamp.Add(-item.Window.Duration)
 		for _, c := range item.Containers {
 			if c.Name != api.SidecarContainer {
 				byPod[item.Name][c.Name] = shrink.Use{Millicores: c.Usage.Cpu().MilliValue(), Bytes: c.Usage.Memory().Value()}
 			}
 		}
 	}
-	return podUse{byPod: byPod}
+	return podUse{byPod: byPod, from: from}
 }

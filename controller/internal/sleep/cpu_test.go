@@ -54,7 +54,7 @@ func TestReadsTheBusiestOwnPodWithoutTheSidecar(t *testing.T) {
 			return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(amount)}
 		}
 		return metricsv1beta1.PodMetrics{
-			ObjectMeta: metav1.ObjectMeta{Name: pod},
+			ObjectMeta: metav1.ObjectMeta{Name: pod}, Timestamp: metav1.NewTime(epoch), Window: metav1.Duration{Duration: time.Minute},
 			Containers: []metricsv1beta1.ContainerMetrics{{Name: "app", Usage: cpu(app)}, {Name: api.SidecarContainer, Usage: cpu(sidecar)}},
 		}
 	}
@@ -67,7 +67,8 @@ func TestReadsTheBusiestOwnPodWithoutTheSidecar(t *testing.T) {
 	})
 	reader := &CPUReader{Client: &metricsfake.FakeMetricsV1beta1{Fake: fake}}
 	pods := []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
-	if got := reader.Read(t.Context(), pods, labels.Everything()).busiest(); got != (cpuReading{Pod: "b", Millicores: 70}) {
+	got := reader.Read(t.Context(), pods, labels.Everything())
+	if got.busiest() != (cpuReading{Pod: "b", Millicores: 70}) || !got.from["a"].Equal(epoch.Add(-time.Minute)) {
 		t.Errorf("got %+v", got)
 	}
 	failure = errors.New("not served")

@@ -244,7 +244,11 @@ func (d *decider) lower(decision *Decision, pods []*corev1.Pod) {
 	for _, pod := range pods {
 		record, obstacle := shrink.RecordOf(pod), blockers.Verdict{}
 		if record.Empty() {
-			record, obstacle = shrink.Plan(pod, d.sizing(pod))
+			sizing := d.sizing(pod)
+			if d.use.from[pod.Name].Before(d.Clock.QuietSince()) { // Such a reading includes the last requests, and would keep the pod large.
+				sizing.Usage = nil
+			}
+			record, obstacle = shrink.Plan(pod, sizing)
 		}
 		change := shrink.Down(pod, record, d.mustNotMove(pod))
 		if refusal := cmp.Or(d.limits.failure, d.refusal.of(shrink.Lower)); refusal != "" && change.Step != 0 && !shrink.Lowered(pod) {

@@ -170,6 +170,22 @@ func TestShrinkAfterIsAFirstStage(t *testing.T) {
 	}
 }
 
+func TestAPodIsSizedOnlyByAReadingFromAfterItsLastTraffic(t *testing.T) {
+	s := newLightScene(t, "500m").onlyShrinks()
+	reading := func(millicores int64, from time.Time) podUse {
+		return podUse{byPod: map[string]shrink.Usage{"a": {"app": {Millicores: millicores}}}, from: map[string]time.Time{"a": from}}
+	}
+	s.base.use = reading(140, s.now)
+	s.use(10 * time.Second)
+	s.run(2 * idleAfter)
+	s.wantRequests("500m")
+	s.wantCondition(api.ReasonCannotShrink, "at rest")
+
+	s.base.use = reading(20, s.now.Add(-time.Second))
+	s.shrink()
+	s.wantRequests("30m")
+}
+
 func TestWhatKeepsAQuietWorkloadAtItsFullSize(t *testing.T) {
 	for name, change := range map[string]func(*lightScene){
 		"shrink: none":      func(s *lightScene) { s.set("shrink", "none") },

@@ -65,7 +65,8 @@ func (h *history) metricsAPI() *CPUReader {
 		list := &metricsv1beta1.PodMetricsList{}
 		for _, pod := range h.appPods() {
 			list.Items = append(list.Items, metricsv1beta1.PodMetrics{
-				ObjectMeta: pod.ObjectMeta, Containers: []metricsv1beta1.ContainerMetrics{{Name: "app", Usage: cpuOf("5m")}},
+				ObjectMeta: pod.ObjectMeta, Timestamp: metav1.Now(), Window: metav1.Duration{Duration: time.Second},
+				Containers: []metricsv1beta1.ContainerMetrics{{Name: "app", Usage: cpuOf("5m")}},
 			})
 		}
 		return true, list, nil
