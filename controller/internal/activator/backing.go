@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -86,9 +87,10 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) p
 	// The Service or its port has gone.
 	rules := protocol.Rules{Ignored: len(r.workloads) > 0, Stopped: len(r.workloads) > 0, Denied: r.port.Port == 0}
 	var pods []netpol.Target
+	probe := b.isReplica(ctx, source)
 	for i, m := range r.workloads {
 		pods = append(pods, netpol.TargetOf(m))
-		rules.Ignored = rules.Ignored && (m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
+		rules.Ignored = rules.Ignored && (probe || m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
 		rules.Stopped = rules.Stopped && m.Stopped() && m.Suspended()
 		rules.ScrapePort = rules.ScrapePort || podspec.ForScrapes(r.port, workload.Ports(&m.Template.Spec))
 		rules.Drowsy = rules.Ignored && (rules.Drowsy || b.drowsy(ctx, m.Ref))
@@ -126,6 +128,14 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) p
 		}
 	}
 	return rules
+}
+
+// isReplica reports whether the source is one of the controller's pods. Those are never clients, but the kernel completes the handshake
+// of a SYN probe if its sender is too late with the reset. A stopping pod is left out, since a client may be about to get its address.
+func (b *Backing) isReplica(ctx context.Context, source netip.Addr) bool {
+	pod := b.View.PodByIP(ctx, source)
+	return pod != nil && pod.DeletionTimestamp == nil && pod.Namespace == b.View.Namespace &&
+		labels.SelectorFromValidatedSet(workload.ComponentLabels).Matches(labels.Set(pod.Labels))
 }
 
 // noteClient tells the leader of a client whose connection would count. The workload's sidecar sees only the stand-in's address.

@@ -17,6 +17,8 @@ import (
 	"lull.dev/lull/api/settings"
 	"lull.dev/lull/controller/internal/routing"
 	"lull.dev/lull/controller/internal/stats"
+	"lull.dev/lull/internal/netpol"
+	"lull.dev/lull/internal/workload"
 	"lull.dev/lull/test/clustertest"
 )
 
@@ -27,6 +29,8 @@ type earlyStats struct {
 }
 
 func (s earlyStats) EarlyReady(ref api.Ref) []stats.ReadyPod { return s.ready[ref] }
+
+func (earlyStats) NoteRelayed(api.Ref, netip.Addr, uint16) {}
 
 func podOf(deployment string) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
@@ -70,6 +74,31 @@ func TestAPatchedKindGetsTheEarlyReleaseOfTheWorkloadThatItRuns(t *testing.T) {
 			t.Errorf("a placeholder is offered %v, want %v", got, want)
 		}
 		hub.ready[clustertest.Ref("db")] = []stats.ReadyPod{{UID: "pod", Addrs: []netip.Addr{address.Addr()}}}
+	}
+}
+
+func TestALateProbeOfTheControllersWakesNothing(t *testing.T) {
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
+	}}
+	view, c := clustertest.New(t, service, clustertest.Deployment("db", 0, nil))
+	b := &Backing{View: view, Hub: earlyStats{}, Policies: netpol.NewChecker(view.Cache, view.PodByIP, view.Namespace, [2]int32{20000, 20009})}
+	target := Target{ServicePort: routing.ServicePort{Service: client.ObjectKeyFromObject(service)}, Workloads: []api.Ref{clustertest.Ref("db")}}
+	for address, source := range map[string]struct {
+		meta    metav1.ObjectMeta
+		ignored bool
+	}{
+		"10.0.0.1": {metav1.ObjectMeta{Namespace: view.Namespace, Name: "replica", Labels: workload.ComponentLabels}, true},
+		"10.0.0.2": {metav1.ObjectMeta{Namespace: view.Namespace, Name: "neighbour"}, false},
+		"10.0.0.3": {metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "lookalike", Labels: workload.ComponentLabels}, false},
+	} {
+		pod := &corev1.Pod{ObjectMeta: source.meta, Status: corev1.PodStatus{PodIP: address, PodIPs: []corev1.PodIP{{IP: address}}}}
+		if err := c.Create(t.Context(), pod); err != nil {
+			t.Fatal(err)
+		}
+		if rules := b.Rules(t.Context(), target, netip.MustParseAddr(address)); rules.Ignored != source.ignored {
+			t.Errorf("pod %s gets the rules %+v", pod.Name, rules)
+		}
 	}
 }
 
