@@ -38,6 +38,13 @@ func (v *View) Controllers(ctx context.Context) ([]*corev1.Pod, error) {
 	return v.listPods(ctx, client.InNamespace(v.Namespace), client.MatchingLabels(ComponentLabels))
 }
 
+// IsController reports whether one of the controller's pods has this address. A stopping pod does not count, because the cache may still
+// show it when a client has got its address.
+func (v *View) IsController(ctx context.Context, addr netip.Addr) bool {
+	pods, _ := v.Controllers(ctx) // an error is "none known"
+	return slices.Contains(Addrs(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })...), addr.Unmap())
+}
+
 // WebhookReady reports whether a new pod is likely to get its sidecar.
 func (v *View) WebhookReady(ctx context.Context) bool {
 	pods, _ := v.listPods(ctx, client.InNamespace(v.Namespace),

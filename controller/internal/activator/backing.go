@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/record"
@@ -87,7 +86,8 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) p
 	// The Service or its port has gone.
 	rules := protocol.Rules{Ignored: len(r.workloads) > 0, Stopped: len(r.workloads) > 0, Denied: r.port.Port == 0}
 	var pods []netpol.Target
-	probe := b.isReplica(ctx, source)
+	// The controller is never a client, but the kernel completes the handshake of its SYN probe if the reset comes too late.
+	probe := b.View.IsController(ctx, source)
 	for i, m := range r.workloads {
 		pods = append(pods, netpol.TargetOf(m))
 		rules.Ignored = rules.Ignored && (probe || m.IgnoresPort(r.port) || b.View.IgnoresSource(ctx, m, source))
@@ -128,14 +128,6 @@ func (b *Backing) Rules(ctx context.Context, target Target, source netip.Addr) p
 		}
 	}
 	return rules
-}
-
-// isReplica reports whether the source is one of the controller's pods. Those are never clients, but the kernel completes the handshake
-// of a SYN probe if its sender is too late with the reset. A stopping pod is left out, since a client may be about to get its address.
-func (b *Backing) isReplica(ctx context.Context, source netip.Addr) bool {
-	pod := b.View.PodByIP(ctx, source)
-	return pod != nil && pod.DeletionTimestamp == nil && pod.Namespace == b.View.Namespace &&
-		labels.SelectorFromValidatedSet(workload.ComponentLabels).Matches(labels.Set(pod.Labels))
 }
 
 // noteClient tells the leader of a client whose connection would count. The workload's sidecar sees only the stand-in's address.

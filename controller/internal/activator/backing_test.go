@@ -39,6 +39,12 @@ func podOf(deployment string) *corev1.Pod {
 	}}
 }
 
+func dbService() *corev1.Service {
+	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
+	}}
+}
+
 // The sidecars of an operator's object report under the name of the Deployment that it runs.
 func TestAPatchedKindGetsTheEarlyReleaseOfTheWorkloadThatItRuns(t *testing.T) {
 	herd := &unstructured.Unstructured{
@@ -46,9 +52,7 @@ func TestAPatchedKindGetsTheEarlyReleaseOfTheWorkloadThatItRuns(t *testing.T) {
 	}
 	herd.SetNamespace(clustertest.Shop)
 	herd.SetName("db")
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
-		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
-	}}
+	service := dbService()
 	view, _ := clustertest.New(t, herd, service, podOf("db"), clustertest.Deployment("db", 1, nil))
 	if err := view.Kinds.Set(`{"group":"test","version":"v1","kind":"Herd","resource":"herds","runs":{"kind":"Deployment"},
 		"sleep":{"spec":{"n":0}},"wake":{"spec":{"n":"$previous"}}}`); err != nil {
@@ -78,9 +82,7 @@ func TestAPatchedKindGetsTheEarlyReleaseOfTheWorkloadThatItRuns(t *testing.T) {
 }
 
 func TestALateProbeOfTheControllersWakesNothing(t *testing.T) {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
-		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
-	}}
+	service := dbService()
 	view, c := clustertest.New(t, service, clustertest.Deployment("db", 0, nil))
 	b := &Backing{View: view, Hub: earlyStats{}, Policies: netpol.NewChecker(view.Cache, view.PodByIP, view.Namespace, [2]int32{20000, 20009})}
 	target := Target{ServicePort: routing.ServicePort{Service: client.ObjectKeyFromObject(service)}, Workloads: []api.Ref{clustertest.Ref("db")}}
@@ -105,9 +107,7 @@ func TestALateProbeOfTheControllersWakesNothing(t *testing.T) {
 func TestANewPodIsOfferedOnceItsOwnProbesHavePassed(t *testing.T) {
 	started := metav1.NewTime(time.Now().Add(-time.Minute))
 	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}}
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: clustertest.Shop, Name: "db"}, Spec: corev1.ServiceSpec{
-		Selector: map[string]string{"app": "db"}, Ports: []corev1.ServicePort{{Port: 5432, TargetPort: intstr.FromInt32(5432)}},
-	}}
+	service := dbService()
 	for name, c := range map[string]struct {
 		change  func(*corev1.Pod)
 		release string

@@ -37,16 +37,20 @@ type failedRead struct {
 
 // podUse is what a workload's pods use, without Lull's sidecar. noAPI tells a cluster that has no metrics API from one whose API fails.
 type podUse struct {
-	byPod map[string]shrink.Usage
-	// from is when the time began that each pod's reading averages.
-	from  map[string]time.Time
+	byPod map[string]podReading
 	noAPI bool
 }
 
+// podReading is a pod's mean use over a window that began at from.
+type podReading struct {
+	containers shrink.Usage
+	from       time.Time
+}
+
 func (u podUse) busiest() (busiest cpuReading) {
-	for pod, containers := range u.byPod {
+	for pod, used := range u.byPod {
 		reading := cpuReading{Pod: pod}
-		for _, use := range containers {
+		for _, use := range used.containers {
 			reading.Millicores += use.Millicores
 		}
 		if reading.Millicores > busiest.Millicores || reading.Millicores == busiest.Millicores && pod > busiest.Pod {
@@ -75,17 +79,17 @@ func (r *CPUReader) Read(ctx context.Context, pods []*corev1.Pod, selector label
 		r.failed.Store(&failedRead{time.Now(), apierrors.IsNotFound(err)})
 		return podUse{noAPI: apierrors.IsNotFound(err)}
 	}
-	byPod, from := map[string]shrink.Usage{}, map[string]time.Time{}
+	byPod := map[string]podReading{}
 	for _, item := range list.Items {
 		if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == item.Name && pod.DeletionTimestamp == nil }) {
 			continue
 		}
-		byPod[item.Name], from[item.Name] = shrink.Usage{}, item.Timestamp.Add(-item.Window.Duration)
+		byPod[item.Name] = podReading{containers: shrink.Usage{}, from: item.Timestamp.Add(-item.Window.Duration)}
 		for _, c := range item.Containers {
 			if c.Name != api.SidecarContainer {
-				byPod[item.Name][c.Name] = shrink.Use{Millicores: c.Usage.Cpu().MilliValue(), Bytes: c.Usage.Memory().Value()}
+				byPod[item.Name].containers[c.Name] = shrink.Use{Millicores: c.Usage.Cpu().MilliValue(), Bytes: c.Usage.Memory().Value()}
 			}
 		}
 	}
-	return podUse{byPod: byPod, from: from}
+	return podUse{byPod: byPod}
 }

@@ -68,7 +68,7 @@ func TestReadsTheBusiestOwnPodWithoutTheSidecar(t *testing.T) {
 	reader := &CPUReader{Client: &metricsfake.FakeMetricsV1beta1{Fake: fake}}
 	pods := []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
 	got := reader.Read(t.Context(), pods, labels.Everything())
-	if got.busiest() != (cpuReading{Pod: "b", Millicores: 70}) || !got.from["a"].Equal(epoch.Add(-time.Minute)) {
+	if got.busiest() != (cpuReading{Pod: "b", Millicores: 70}) || !got.byPod["a"].from.Equal(epoch.Add(-time.Minute)) {
 		t.Errorf("got %+v", got)
 	}
 	failure = errors.New("not served")

@@ -230,7 +230,7 @@ func (d *decider) mayBeginShrink(decision *Decision) bool {
 func (d *decider) sizing(pod *corev1.Pod) shrink.Input {
 	return shrink.Input{
 		Settings: &d.Settings, HPA: cmp.Or(d.HPA, d.operatedHPA), Namespace: d.ownLimits,
-		Usage: d.use.byPod[pod.Name], NoMetricsAPI: d.use.noAPI, Worker: len(d.Services) == 0,
+		Usage: d.use.byPod[pod.Name].containers, NoMetricsAPI: d.use.noAPI, Worker: len(d.Services) == 0,
 	}
 }
 
@@ -245,7 +245,8 @@ func (d *decider) lower(decision *Decision, pods []*corev1.Pod) {
 		record, obstacle := shrink.RecordOf(pod), blockers.Verdict{}
 		if record.Empty() {
 			sizing := d.sizing(pod)
-			if d.use.from[pod.Name].Before(d.Clock.QuietSince()) { // Such a reading includes the last requests, and would keep the pod large.
+			// An earlier reading includes the last requests, and would keep the pod large.
+			if d.use.byPod[pod.Name].from.Before(d.Clock.QuietSince()) {
 				sizing.Usage = nil
 			}
 			record, obstacle = shrink.Plan(pod, sizing)

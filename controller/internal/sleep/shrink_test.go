@@ -173,7 +173,7 @@ func TestShrinkAfterIsAFirstStage(t *testing.T) {
 func TestAPodIsSizedOnlyByAReadingFromAfterItsLastTraffic(t *testing.T) {
 	s := newLightScene(t, "500m").onlyShrinks()
 	reading := func(millicores int64, from time.Time) podUse {
-		return podUse{byPod: map[string]shrink.Usage{"a": {"app": {Millicores: millicores}}}, from: map[string]time.Time{"a": from}}
+		return podUse{byPod: map[string]podReading{"a": {containers: shrink.Usage{"app": {Millicores: millicores}}, from: from}}}
 	}
 	s.base.use = reading(140, s.now)
 	s.use(10 * time.Second)
