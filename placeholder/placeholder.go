@@ -85,12 +85,9 @@ func Run(stop context.Context, options Options) error {
 	<-stop.Done()
 	p.with(func() { p.stopped = time.Now() })
 	p.Log.Info("stopping once no client needs it")
-	for stopping := beginShutdown(time.Now()); ; time.Sleep(100 * time.Millisecond) {
+	for stopping := BeginShutdown(time.Now()); ; time.Sleep(100 * time.Millisecond) {
 		config, _ := p.link.current()
-		if config == nil || config.Linger == 0 {
-			return nil
-		}
-		serving, exit := stopping.advance(time.Now(), config.Grace, !p.done(config))
+		serving, exit := stopping.Advance(time.Now(), config, p.clients())
 		if exit {
 			return nil
 		}
@@ -174,15 +171,11 @@ func (p *placeholder) awaitReachable(ctx context.Context) bool {
 	return false
 }
 
-func (p *placeholder) done(config *protocol.PlaceholderConfig) (over bool) {
-	p.with(func() {
-		linger := config.Linger
-		if p.forwarded {
-			linger = max(linger, config.SessionLinger)
-		}
-		over = time.Since(p.stopped) >= linger && time.Since(p.used) >= linger
-	})
-	return over && p.pool.IdleFor(0) && p.flows.count() == 0
+func (p *placeholder) clients() Clients {
+	// A client that ends between the two looks must show in the second.
+	clients := Clients{Open: !p.pool.IdleFor(0) || p.flows.count() > 0}
+	p.with(func() { clients.Last, clients.Forwarded = p.used, p.forwarded })
+	return clients
 }
 
 // updateStatus applies a change, and reports the new status to the controller.

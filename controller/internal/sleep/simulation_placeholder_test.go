@@ -1,6 +1,7 @@
 package sleep
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -12,20 +13,24 @@ import (
 	"lull.dev/lull/api"
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/tuning"
+	"lull.dev/lull/placeholder"
 	"lull.dev/lull/test/clustertest"
 )
 
 // placeholderProcess is a placeholder's pod. The real program opens sockets, so this one keeps only its rules: it asks for a wake
 // for each client, and leads the client to a pod once that is answered or tuning.FenceWait has passed. It speaks the real protocol
-// to the real controller. world.mu covers it.
+// to the real controller, and stops by the real program's Shutdown. world.mu covers it.
 type placeholderProcess struct {
 	podState
 	conn   *protocol.Conn
 	config *protocol.PlaceholderConfig
 	held   []*heldRequest
 	asked  uint64
-	// usedAt is when it last had a client, or had not yet been deleted.
+	// usedAt is when it last led a client to a pod.
 	usedAt time.Time
+	// shutdown is set once it has been deleted, and leaving once that has made it unready.
+	shutdown *placeholder.Shutdown
+	leaving  bool
 }
 
 type heldRequest struct {
@@ -52,19 +57,23 @@ func (w *world) runPlaceholders(now time.Time) {
 		})
 		if err == nil {
 			ctx, stop := context.WithCancel(w.ctx)
-			p := &placeholderProcess{podState: podState{Pod: started, addr: addr, stop: stop}, usedAt: now}
+			p := &placeholderProcess{podState: podState{Pod: started, addr: addr, stop: stop}}
 			w.placeholders = append(w.placeholders, p)
 			go p.stayConnected(ctx, w)
 		}
 	}
 	w.placeholders = slices.DeleteFunc(w.placeholders, func(p *placeholderProcess) bool {
 		p.serveHeld(now)
-		if stored := w.storedPod(p.Name); stored != nil && stored.DeletionTimestamp == nil || len(p.held) > 0 {
-			p.usedAt = now
+		if stored := w.storedPod(p.Name); stored != nil && stored.DeletionTimestamp == nil {
 			return false
 		}
-		if p.config != nil && now.Sub(p.usedAt) < p.config.Linger {
+		p.shutdown = cmp.Or(p.shutdown, placeholder.BeginShutdown(now))
+		ready, exit := p.shutdown.Advance(now, p.config, placeholder.Clients{Last: p.usedAt, Open: len(p.held) > 0})
+		if p.leaving = !ready; !exit {
 			return false
+		}
+		if len(p.held) > 0 {
+			w.failf("placeholder %s exited with %d requests held", p.Name, len(p.held))
 		}
 		p.stop()
 		w.api.Remove(p.Pod)
@@ -116,6 +125,10 @@ func (p *placeholderProcess) serveHeld(now time.Time) {
 			return false
 		}
 		i := slices.IndexFunc(p.config.Ports, func(config protocol.PortConfig) bool { return config.Port == port })
-		return i >= 0 && slices.ContainsFunc(p.config.Ports[i].Offer.Backends, c.deliver)
+		if i < 0 || !slices.ContainsFunc(p.config.Ports[i].Offer.Backends, c.deliver) {
+			return false
+		}
+		p.usedAt = now
+		return true
 	})
 }

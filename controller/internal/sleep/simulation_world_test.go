@@ -200,7 +200,7 @@ func (w *world) advance() {
 		w.probe(&p.podState, now.After(p.listensAt) && now.After(p.drainTill), now)
 	}
 	for _, p := range w.placeholders {
-		w.probe(&p.podState, p.config != nil, now)
+		w.probe(&p.podState, p.config != nil && !p.leaving, now)
 	}
 	for i := range w.proxies {
 		if p := &w.proxies[i]; !now.Before(p.syncAt) {
