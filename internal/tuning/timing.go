@@ -84,7 +84,7 @@ const (
 const (
 	// LeaseDuration is how long the other replicas wait for a leader that has fallen silent.
 	LeaseDuration = 10 * time.Second
-	// RenewDeadline is when that leader stops acting as one.
+	// RenewDeadline is how long that leader tries to renew the Lease. Its term ends this long after the first try was due.
 	RenewDeadline = 7 * time.Second
 	// LeaseRetry is the time between two tries for the Lease.
 	LeaseRetry = time.Second

@@ -30,15 +30,12 @@ type Election struct {
 
 // Run campaigns until ctx ends, and then releases the Lease. The lock's identity is <pod>_<ip>.
 func (e *Election) Run(ctx context.Context, lock resourcelock.Interface) error {
+	lock = &termLock{Interface: lock, election: e, campaign: ctx}
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 			Lock: lock, Name: api.LeaderLease, ReleaseOnCancel: true,
 			LeaseDuration: tuning.LeaseDuration, RenewDeadline: tuning.RenewDeadline, RetryPeriod: tuning.LeaseRetry,
-			Callbacks: leaderelection.LeaderCallbacks{
-				OnStartedLeading: e.Lead,
-				OnStoppedLeading: func() { e.update(func() {}) },
-				OnNewLeader:      e.Follow,
-			},
+			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
 		})
 		if err != nil {
 			return fmt.Errorf("set up leader election: %w", err)
@@ -51,6 +48,7 @@ func (e *Election) Run(ctx context.Context, lock resourcelock.Interface) error {
 // Lead begins a term that lasts until ctx ends.
 func (e *Election) Lead(ctx context.Context) {
 	e.update(func() { e.term, e.number = ctx, e.number+1 })
+	context.AfterFunc(ctx, func() { e.update(func() {}) })
 }
 
 // Follow records who holds the Lease.
