@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -20,6 +21,8 @@ import (
 
 	"lull.dev/lull/api"
 	"lull.dev/lull/api/v1alpha1"
+	"lull.dev/lull/internal/workload"
+	"lull.dev/lull/test/app"
 	"lull.dev/lull/test/harness"
 )
 
@@ -27,10 +30,14 @@ var sizes = flag.String("sizes", "", "the rising numbers of workloads that TestM
 
 // fleetFigures is what was measured at one size.
 type fleetFigures struct {
-	size           int
-	used           cost
-	takeover, wake time.Duration
+	size int
+	used cost
+	// floor shows how much of a slower wake is Kubernetes's own, which shares these cores.
+	takeover, wake, floor time.Duration
 }
+
+// takeovers is how many times the lead changes hands at each size.
+const takeovers = 3
 
 // TestMostlyAsleep measures the controller with many workloads, nine in ten of them asleep. The controller manager and kube-proxy
 // are stopped, because on two cores they would need an hour for so many. The test leaves the lab unfit for another measurement.
@@ -38,7 +45,7 @@ func TestMostlyAsleep(t *testing.T) {
 	if *sizes == "" {
 		t.Skip("it needs a lab of its own: run make bench-large")
 	}
-	e, _ := exclusive(t)
+	e, plain := exclusive(t)
 	e.RollController()
 	fleet := newFleet(e)
 	fleet.awakeOneIn = 10
@@ -47,7 +54,8 @@ func TestMostlyAsleep(t *testing.T) {
 		fleet.namespaces = append(fleet.namespaces, e.NewNamespace().Namespace)
 	}
 	e.Eventually("the ConfigMap that a real pod mounts", func() error {
-		return e.Client.Get(e.Ctx, e.Key("kube-root-ca.crt"), &corev1.ConfigMap{})
+		const name = "kube-root-ca.crt"
+		return errors.Join(e.Client.Get(e.Ctx, e.Key(name), &corev1.ConfigMap{}), e.Client.Get(e.Ctx, plain.Key(name), &corev1.ConfigMap{}))
 	})
 	e.StopDaemon("kube-controller-manager")
 	e.StopDaemon("kube-proxy")
@@ -68,13 +76,17 @@ func TestMostlyAsleep(t *testing.T) {
 		time.Sleep(*window / 2) // the new sidecars elect their Lease holders meanwhile
 
 		now := fleetFigures{size: size, used: costOf(e, controllerPIDs(e)...)}
-		var wakes []time.Duration
+		var wakes, floors, leads []time.Duration
 		for run := range *runs {
 			wakes = append(wakes, timeWakeInFleet(e, fmt.Sprintf("woken-%d-%d", size, run)))
+			floors = append(floors, timePodStart(plain, fmt.Sprintf("started-%d-%d", size, run)))
 		}
-		now.wake, now.takeover = median(wakes), fleet.timeTakeover()
-		fleet.waitSettled()
-		t.Logf("with %d workloads, the wakes took %v", size, wakes)
+		for range takeovers {
+			leads = append(leads, fleet.timeTakeover())
+			fleet.waitSettled()
+		}
+		now.wake, now.floor, now.takeover = median(wakes), median(floors), median(leads)
+		t.Logf("with %d workloads, the wakes took %v, the floors %v, and taking the lead %v", size, wakes, floors, leads)
 		all = append(all, now)
 		reportFleet(t, all)
 	}
@@ -86,7 +98,8 @@ func reportFleet(t *testing.T, all []fleetFigures) {
 	slower := float64(now.wake) / float64(first.wake)
 	report(t, fmt.Sprintf("Controller with %d workloads, nine in ten asleep", now.size),
 		fmt.Sprintf("%s; takes the lead in %s; a wake takes %s, %.2f×", now.used, seconds(now.takeover), seconds(now.wake), slower),
-		fmt.Sprintf("a wake with %d: %s", first.size, seconds(first.wake)), "1.2×", slower <= 1.2)
+		fmt.Sprintf("a wake with %d: %s. The floor: %s, %.2f×", first.size, seconds(first.wake), seconds(now.floor),
+			float64(now.floor)/float64(first.floor)), "1.2×", slower <= 1.2)
 	if len(all) == 1 {
 		return
 	}
@@ -153,11 +166,30 @@ func pollQuickly(e *harness.Env, what string, done func() bool) {
 	e.T.Fatalf("waited %s for %s", harness.WaitTimeout, what)
 }
 
+// noServiceLinks keeps the kubelet from writing variables for every Service of the namespace.
+func noServiceLinks(s *harness.Spec) { s.Pod.Spec.EnableServiceLinks = new(false) }
+
+// timePodStart times a pod with no Lull, from its creation until its app listens.
+func timePodStart(plain *harness.Env, name string) time.Duration {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: plain.Namespace, Name: name}, Spec: harness.NewSpec(name, quickToGo, noServiceLinks).Pod.Spec,
+	}
+	rest()
+	began := time.Now()
+	plain.Create(pod)
+	plain.Eventually("the pod to be ready", func() error {
+		plain.Must(plain.Client.Get(plain.Ctx, plain.Key(name), pod))
+		return harness.Expect(workload.Ready(pod), "it is %s", pod.Status.Phase)
+	})
+	response := plain.Do(harness.Request{URL: "http://" + net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(app.PortHTTP))})
+	plain.Must(plain.Client.Delete(plain.Ctx, pod))
+	return time.UnixMicro(response.ListenedAt).Sub(began)
+}
+
 // timeWakeInFleet times a request to a new sleeper, whose pod really runs. The test does the work of the two stopped daemons:
 // it connects straight to the leader's activator, and creates the pod when the Deployment is scaled up.
 func timeWakeInFleet(e *harness.Env, name string) time.Duration {
-	spec := harness.NewSpec(name, harness.Asleep, quickToGo)
-	spec.Pod.Spec.EnableServiceLinks = new(false) // the kubelet would write variables for every Service of the namespace
+	spec := harness.NewSpec(name, harness.Asleep, quickToGo, noServiceLinks)
 	set, err := createWorkload(e, e.Namespace, spec)
 	e.Must(err)
 	web := e.Workload("Deployment", name)
