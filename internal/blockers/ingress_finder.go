@@ -178,11 +178,11 @@ func (f *IngressFinder) fronts(ctx context.Context, service *corev1.Service) (al
 	if f == nil {
 		return nil, false, nil
 	}
-	key := client.ObjectKeyFromObject(service)
+	leadingToIt := client.MatchingFields{byService: client.ObjectKeyFromObject(service).String()}
 	grants, _, errs := f.list(ctx, grantKind, client.InNamespace(service.Namespace))
 	for _, k := range frontKinds {
 		for _, namespace := range namespacesThatMayRoute(grants, k, service) {
-			objects, installed, err := f.list(ctx, k, client.InNamespace(namespace), client.MatchingFields{byService: key.String()})
+			objects, installed, err := f.list(ctx, k, client.InNamespace(namespace), leadingToIt)
 			errs, istio = errors.Join(errs, err), istio || installed && k == destinationRuleKind
 			for _, object := range objects {
 				all = append(all, front{k, object, portsOf(service, backendsOf(object))})

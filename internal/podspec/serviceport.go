@@ -96,8 +96,8 @@ func ForMonitoring(declared corev1.ContainerPort) bool {
 
 func namedFor(port corev1.ServicePort, declared []corev1.ContainerPort, words ...string) bool {
 	return anyName(port, declared, func(name string) bool {
-		for part := range strings.SplitSeq(name, "-") {
-			if slices.Contains(words, part) {
+		for part := ""; name != ""; {
+			if part, name, _ = strings.Cut(name, "-"); slices.Contains(words, part) {
 				return true
 			}
 		}

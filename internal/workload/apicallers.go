@@ -22,14 +22,12 @@ type APICaller struct {
 	list   client.ObjectList
 }
 
-// APICallers lists those kinds.
-func APICallers() []APICaller {
-	return []APICaller{
-		{"MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfigurationList{}},
-		{"ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfigurationList{}},
-		{"CustomResourceDefinition", &apiextensionsv1.CustomResourceDefinition{}, &apiextensionsv1.CustomResourceDefinitionList{}},
-		{"APIService", &apiregistrationv1.APIService{}, &apiregistrationv1.APIServiceList{}},
-	}
+// APICallers lists those kinds. Their objects name a type, and nothing may be read into them.
+var APICallers = []APICaller{
+	{"MutatingWebhookConfiguration", &admissionv1.MutatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfigurationList{}},
+	{"ValidatingWebhookConfiguration", &admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfigurationList{}},
+	{"CustomResourceDefinition", &apiextensionsv1.CustomResourceDefinition{}, &apiextensionsv1.CustomResourceDefinitionList{}},
+	{"APIService", &apiregistrationv1.APIService{}, &apiregistrationv1.APIServiceList{}},
 }
 
 // AddAPICallers adds the kinds that client-go's scheme lacks.
@@ -39,7 +37,7 @@ func AddAPICallers(scheme *runtime.Scheme) error {
 
 // IndexAPICallers adds the indexes that View.APICaller needs.
 func IndexAPICallers(ctx context.Context, indexer client.FieldIndexer) error {
-	for _, caller := range APICallers() {
+	for _, caller := range APICallers {
 		if err := indexer.IndexField(ctx, caller.Object, byService, func(object client.Object) (keys []string) {
 			for _, key := range CalledServices(object) {
 				keys = append(keys, key.String())
@@ -83,11 +81,13 @@ func CalledServices(object client.Object) (keys []client.ObjectKey) {
 
 // APICaller names an object that makes the API server call the Service, as "Kind name", or is empty.
 func (v *View) APICaller(ctx context.Context, service *corev1.Service) (string, error) {
-	for _, caller := range APICallers() {
+	calling := []client.ListOption{client.MatchingFields{byService: client.ObjectKeyFromObject(service).String()}, shared}
+	for _, caller := range APICallers {
 		var names []string
-		err := v.Cache.List(ctx, caller.list, client.MatchingFields{byService: client.ObjectKeyFromObject(service).String()}, shared)
+		list := caller.list.DeepCopyObject().(client.ObjectList)
+		err := v.Cache.List(ctx, list, calling...)
 		if err == nil {
-			err = meta.EachListItem(caller.list, func(item runtime.Object) error {
+			err = meta.EachListItem(list, func(item runtime.Object) error {
 				names = append(names, item.(client.Object).GetName())
 				return nil
 			})

@@ -14,9 +14,8 @@ import (
 // cronJobAdapter gives a CronJob the size zero while it is suspended, and otherwise 1. Its Jobs own the pods, and run to their end.
 type cronJobAdapter struct{}
 
-func (cronJobAdapter) empty(Kind) (client.Object, client.ObjectList) {
-	return &batchv1.CronJob{}, &batchv1.CronJobList{}
-}
+func (cronJobAdapter) newObject(Kind) client.Object   { return &batchv1.CronJob{} }
+func (cronJobAdapter) newList(Kind) client.ObjectList { return &batchv1.CronJobList{} }
 
 func (cronJobAdapter) convert(w *Workload, object client.Object) {
 	if !ptr.Deref(object.(*batchv1.CronJob).Spec.Suspend, false) {

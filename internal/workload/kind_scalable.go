@@ -82,9 +82,8 @@ func selectorOf(from *metav1.LabelSelector) labels.Selector {
 
 type deploymentAdapter struct{ scaled }
 
-func (deploymentAdapter) empty(Kind) (client.Object, client.ObjectList) {
-	return &appsv1.Deployment{}, &appsv1.DeploymentList{}
-}
+func (deploymentAdapter) newObject(Kind) client.Object   { return &appsv1.Deployment{} }
+func (deploymentAdapter) newList(Kind) client.ObjectList { return &appsv1.DeploymentList{} }
 
 func (deploymentAdapter) convert(w *Workload, object client.Object) {
 	o := object.(*appsv1.Deployment)
@@ -106,9 +105,8 @@ func (deploymentAdapter) owns(w *Workload, pod *corev1.Pod) bool {
 
 type statefulSetAdapter struct{ scaled }
 
-func (statefulSetAdapter) empty(Kind) (client.Object, client.ObjectList) {
-	return &appsv1.StatefulSet{}, &appsv1.StatefulSetList{}
-}
+func (statefulSetAdapter) newObject(Kind) client.Object   { return &appsv1.StatefulSet{} }
+func (statefulSetAdapter) newList(Kind) client.ObjectList { return &appsv1.StatefulSetList{} }
 
 func (statefulSetAdapter) convert(w *Workload, object client.Object) {
 	o := object.(*appsv1.StatefulSet)

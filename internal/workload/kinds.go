@@ -46,8 +46,9 @@ type Traits struct {
 
 // adapter reads and writes the objects of a kind.
 type adapter interface {
-	// empty returns an object and a list to read into.
-	empty(Kind) (client.Object, client.ObjectList)
+	// newObject and newList return what a read fills.
+	newObject(Kind) client.Object
+	newList(Kind) client.ObjectList
 	// convert fills in what the object itself says.
 	convert(w *Workload, object client.Object)
 	// complete fills in what takes further reads.
@@ -84,24 +85,23 @@ func ScalableKind(kind schema.GroupVersionKind, resource string) Kind {
 }
 
 // EmptyObject returns an object of the kind to read into.
-func EmptyObject(kind Kind) client.Object {
-	object, _ := kind.adapter.empty(kind)
-	return object
-}
+func EmptyObject(kind Kind) client.Object { return kind.adapter.newObject(kind) }
 
-func objectList(kind Kind) client.ObjectList {
-	_, list := kind.adapter.empty(kind)
-	return list
-}
+func objectList(kind Kind) client.ObjectList { return kind.adapter.newList(kind) }
 
 // untyped is part of the adapters of the chart's kinds, which have no Go type here.
 type untyped struct{}
 
-func (untyped) empty(kind Kind) (client.Object, client.ObjectList) {
-	object, list := &unstructured.Unstructured{}, &unstructured.UnstructuredList{}
+func (untyped) newObject(kind Kind) client.Object {
+	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(kind.GroupVersionKind)
+	return object
+}
+
+func (untyped) newList(kind Kind) client.ObjectList {
+	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	return object, list
+	return list
 }
 
 // ExtraKinds holds the kinds that the chart adds. It is a flag.Value for "group/version/Kind/resource".

@@ -102,7 +102,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 			}
 		}),
 	}
-	for _, caller := range workload.APICallers() {
+	for _, caller := range workload.APICallers {
 		errs = append(errs, watch(ctx, r, informers, caller.Object, func(object client.Object) (refs []api.Ref) {
 			for _, key := range workload.CalledServices(object) {
 				if service, err := r.View.Service(ctx, key); err == nil {
