@@ -96,7 +96,7 @@ func ForMonitoring(declared corev1.ContainerPort) bool {
 
 func namedFor(port corev1.ServicePort, declared []corev1.ContainerPort, words ...string) bool {
 	return anyName(port, declared, func(name string) bool {
-		for part := ""; name != ""; {
+		for part := ""; name != ""; { // An iterator would allocate, and this runs many times in each reconcile.
 			if part, name, _ = strings.Cut(name, "-"); slices.Contains(words, part) {
 				return true
 			}

@@ -41,8 +41,12 @@ func (v *View) Controllers(ctx context.Context) ([]*corev1.Pod, error) {
 // IsController reports whether one of the controller's pods has this address. A stopping pod does not count, because the cache may still
 // show it when a client has got its address.
 func (v *View) IsController(ctx context.Context, addr netip.Addr) bool {
-	pods, _ := v.Controllers(ctx) // an error is "none known"
-	return slices.Contains(Addrs(slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })...), addr.Unmap())
+	pod := v.PodByIP(ctx, addr)
+	if pod == nil || pod.DeletionTimestamp != nil || pod.Namespace != v.Namespace {
+		return false
+	}
+	controllers, _ := v.Controllers(ctx) // an error is "none known"
+	return slices.ContainsFunc(controllers, func(controller *corev1.Pod) bool { return controller.Name == pod.Name })
 }
 
 // WebhookReady reports whether a new pod is likely to get its sidecar.
