@@ -18,7 +18,6 @@ type termLock struct {
 	// campaign is the parent of each term.
 	campaign context.Context
 
-	holder string
 	// expiry calls endTerm, unless a renewal comes first. Both are nil before the first term.
 	expiry  *time.Timer
 	endTerm context.CancelFunc
@@ -41,7 +40,7 @@ func (l *termLock) Update(ctx context.Context, record resourcelock.LeaderElectio
 		return l.hold(func() error { return l.Interface.Update(ctx, record) })
 	}
 	// This is a release. The elector reads the Lease just before, but would release it even if another replica had it by then.
-	if l.holder != l.Identity() {
+	if l.election.Leadership().Holder != l.Identity() {
 		return nil
 	}
 	l.follow("")
@@ -69,8 +68,7 @@ func (l *termLock) follow(holder string) {
 		l.expiry.Stop()
 		l.endTerm()
 	}
-	if holder != l.holder {
-		l.holder = holder
+	if holder != l.election.Leadership().Holder {
 		l.election.Follow(holder)
 	}
 }
