@@ -6,7 +6,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH
 ARG VERSION=dev
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -buildvcs=false \
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -buildvcs=false -tags grpcnotrace \
     -ldflags "-s -w -X lull.dev/lull/internal/version.Version=$VERSION" -o /out/ \
     ./cmd/lull-controller ./cmd/lull-porter ./cmd/lull-webhook ./cmd/lull-sidecar ./cmd/lull-placeholder ./cmd/lull-agent
 

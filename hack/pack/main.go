@@ -38,11 +38,16 @@ func main() {
 	}
 }
 
+// buildTags leaves out gRPC's debug pages, which come with Google's client. Their templates can call any method, so the linker would
+// have to keep every one, and the controller would be half as large again.
+const buildTags = "grpcnotrace"
+
 // build compiles static binaries into a folder of dist/bin, and returns its path.
 func build(folder, arch, version string, packages ...string) (string, error) {
 	dir := filepath.Join("dist", "bin", folder+"-"+arch) + string(filepath.Separator)
 	ldflags := "-s -w -X lull.dev/lull/internal/version.Version=" + version
-	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags", ldflags, "-o", dir}, packages...)...)
+	flags := []string{"build", "-trimpath", "-buildvcs=false", "-tags", buildTags, "-ldflags", ldflags, "-o", dir}
+	cmd := exec.Command("go", append(flags, packages...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
 	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil {

@@ -39,6 +39,9 @@ func TestImageMatchesDockerfile(t *testing.T) {
 	if !found {
 		t.Fatal("the Dockerfile's last stage is not FROM scratch")
 	}
+	if !strings.Contains(builder, " -tags "+buildTags+" ") {
+		t.Errorf("the Dockerfile does not build with -tags %s", buildTags)
+	}
 	var want []string
 	var wantUser string
 	for line := range strings.Lines(final) {
