@@ -112,10 +112,6 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	if err != nil {
 		return nil, err
 	}
-	finder, followReaders, err := blockers.WatchIngresses(ctx, r.mgr.GetCache(), r.Namespace)
-	if err != nil {
-		return nil, err
-	}
 	waker := &wake.Waker{View: r.view, Events: r.events, EarlyReady: func(ref api.Ref) bool { return len(hub.EarlyReady(ref)) > 0 }}
 	policies := netpol.NewChecker(r.view.Cache, r.view.PodByIP, r.Namespace, [2]int32{r.ActivatorPorts.First, r.ActivatorPorts.Last})
 	policies.Unenforced = r.IgnoreNetworkPolicy
@@ -138,11 +134,16 @@ func (r *replica) assemble(ctx context.Context) (*activator.Activator, error) {
 	}
 	sleeper := &sleep.Reconciler{
 		View: r.view, Client: r.mgr.GetClient(), Election: r.election, Hub: hub, Beacon: r.beacon, Autoscaler: autoscaler,
-		Waker: waker, Policies: policies, Ingresses: finder, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace,
+		Waker: waker, Policies: policies, Events: r.events, Paused: r.Paused, Grace: r.RoutingGrace,
 		Log:      zapr.NewLogger(r.Log.Named("sleep")),
 		Usage:    &sleep.CPUReader{Client: podMetrics},
 		StandIns: routing.NewStandIns(publisher, placeholders), Activator: publisher, PlaceholdersAllowed: placeholders.Allowed(),
 	}
+	finder, followReaders, err := blockers.WatchIngresses(ctx, r.mgr.GetCache(), r.Namespace, sleeper.RecheckIn)
+	if err != nil {
+		return nil, err
+	}
+	sleeper.Ingresses = finder
 	return holding, errors.Join(
 		backing.ServePlaceholders(ctx, r.mgr.GetCache(), r.mgr.GetClient(), r.DNSTTL),
 		holding.Follow(ctx, r.mgr),

@@ -12,7 +12,9 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -47,6 +49,8 @@ type IngressFinder struct {
 	home string
 	// readable has the versions in which each kind can be read. It lacks a kind that is known not to be installed.
 	readable syncmap.Map[*kind, []*kindVersion]
+	// changed is set by WatchIngresses.
+	changed func(namespace string)
 }
 
 // NewIngressFinder is for a client that can be indexed at once, and that gives a NoMatch error for a kind that is not installed.
@@ -65,11 +69,13 @@ func NewIngressFinder(ctx context.Context, objects client.Reader, indexer client
 
 // WatchIngresses is for a cache that has yet to start. Another project's kind counts only once follow has found it installed and
 // has read it, since a kind that cannot be read must not hold up decisions. One that is absent costs no request.
+//
+// changed, which must not block, is called with each namespace whose findings may have changed, or with an empty one for all.
 func WatchIngresses(
-	ctx context.Context, objects cache.Cache, home string,
+	ctx context.Context, objects cache.Cache, home string, changed func(namespace string),
 ) (f *IngressFinder, follow func(context.Context) error, err error) {
-	f = &IngressFinder{objects: objects, home: home}
-	if _, err = objects.GetInformer(ctx, &networkingv1.IngressClass{}); err == nil {
+	f = &IngressFinder{objects: objects, home: home, changed: changed}
+	if err = f.inform(ctx, objects, &networkingv1.IngressClass{}, false); err == nil {
 		err = f.watch(ctx, objects, ingressKind, ingressKind.versions)
 	}
 	if err != nil {
@@ -113,7 +119,7 @@ func (f *IngressFinder) watch(ctx context.Context, objects cache.Cache, k *kind,
 	for _, v := range versions {
 		if err = nil; !slices.Contains(before, v) {
 			if err = objects.IndexField(ctx, v.object(), byService, serviceKeys); err == nil {
-				_, err = objects.GetInformer(ctx, v.object())
+				err = f.inform(ctx, objects, v.object(), slices.Contains(frontKinds, k))
 			}
 		}
 		if err == nil {
@@ -121,12 +127,36 @@ func (f *IngressFinder) watch(ctx context.Context, objects cache.Cache, k *kind,
 			break
 		}
 	}
-	f.readable.Store(k, chosen)
+	if f.readable.Store(k, chosen); !slices.Equal(before, chosen) {
+		f.changed(metav1.NamespaceAll)
+	}
 	for _, v := range k.versions {
 		if !slices.Contains(chosen, v) {
 			_ = objects.RemoveInformer(ctx, v.object()) // It fails only where there is none.
 		}
 	}
+	return err
+}
+
+// inform reports the changes to a kind's objects. One that is in front of Services concerns only their namespaces.
+func (f *IngressFinder) inform(ctx context.Context, objects cache.Cache, kind client.Object, isFront bool) error {
+	informer, err := objects.GetInformer(ctx, kind)
+	if err != nil {
+		return err
+	}
+	report := func(cached any) {
+		object, known := cached.(client.Object) // A deletion that the watch has missed comes as another type.
+		if !known || !isFront {
+			f.changed(metav1.NamespaceAll)
+			return
+		}
+		for _, b := range backendsOf(object) {
+			f.changed(b.service.Namespace)
+		}
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: report, DeleteFunc: report, UpdateFunc: func(old, current any) { report(old); report(current) },
+	})
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -90,6 +92,12 @@ func (c *tcpRouteCluster) IndexField(_ context.Context, object client.Object, _ 
 }
 
 func (*tcpRouteCluster) GetInformer(context.Context, client.Object, ...cache.InformerGetOption) (cache.Informer, error) {
+	return emptyInformer{}, nil
+}
+
+type emptyInformer struct{ cache.Informer }
+
+func (emptyInformer) AddEventHandler(toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
 	return nil, nil
 }
 
@@ -103,7 +111,8 @@ func (c *tcpRouteCluster) RemoveInformer(_ context.Context, object client.Object
 func TestAKindIsWatchedWhileItIsInstalledInTheVersionThatIsServed(t *testing.T) {
 	fakeclock.Test(t, func(t *testing.T) {
 		cluster := &tcpRouteCluster{}
-		_, follow, err := WatchIngresses(t.Context(), cluster, "lull-system")
+		var changes atomic.Int32
+		_, follow, err := WatchIngresses(t.Context(), cluster, "lull-system", func(string) { changes.Add(1) })
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -115,14 +124,17 @@ func TestAKindIsWatchedWhileItIsInstalledInTheVersionThatIsServed(t *testing.T) 
 		for _, step := range []struct {
 			served   string
 			requests int
-		}{{"", 0}, {"v1alpha2", 2}, {"v1alpha2", 1}, {"v1", 1}, {"", 0}} {
+			changes  int32
+		}{{"", 0, 0}, {"v1alpha2", 2, 1}, {"v1alpha2", 1, 0}, {"v1", 1, 1}, {"", 0, 1}} {
+			changes.Store(0)
 			cluster.mu.Lock()
 			cluster.served, cluster.generation, cluster.requests = step.served, cluster.generation+1, 0
 			cluster.mu.Unlock()
 			time.Sleep(time.Hour + time.Second)
 			synctest.Wait()
-			if strings.Join(cluster.watched, ",") != step.served || cluster.requests != step.requests {
-				t.Errorf("with %q served, it watches %q after %d requests", step.served, cluster.watched, cluster.requests)
+			if strings.Join(cluster.watched, ",") != step.served || cluster.requests != step.requests || changes.Load() != step.changes {
+				t.Errorf("with %q served, it watches %q after %d requests, and reports %d changes", step.served, cluster.watched,
+					cluster.requests, changes.Load())
 			}
 		}
 	})

@@ -198,6 +198,7 @@ func (d activatorPath) cutsOff(ctx context.Context, p *policy) (bool, error) {
 	}
 	// Another policy lets pods out to the activator, but its selector does not show whether it covers these pods. Check those that
 	// run.
+	p.judgedByPods.Store(true)
 	pods, err := d.pods(ctx, p.namespace, p.pods)
 	for i := range pods {
 		if !d.reachActivators(neighbours.isolating(egress, pods[i].Labels)) {
@@ -205,6 +206,14 @@ func (d activatorPath) cutsOff(ctx context.Context, p *policy) (bool, error) {
 		}
 	}
 	return len(pods) == 0, err
+}
+
+// DependsOnPodsOf reports whether a change among a namespace's pods could alter a finding on another workload.
+func (c *Checker) DependsOnPodsOf(namespace string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return namespace == c.lullNamespace ||
+		c.last != nil && slices.ContainsFunc(c.last.byNamespace[namespace], func(p *policy) bool { return p.judgedByPods.Load() })
 }
 
 // isLull reports whether the policy is for Lull's own pods, which are no client of any Service.

@@ -22,12 +22,11 @@ import (
 	"lull.dev/lull/internal/workload"
 )
 
-// Up to fewPolicies are listed on every call. More are listed once in each staleness, because the cost of
-// listing is then the number of policies times the number of workloads.
-const (
-	fewPolicies = 64
-	staleness   = time.Second
-)
+// Staleness is how long a Checker may miss a change of policies. Up to fewPolicies are listed on every call. More are listed only once
+// in that time, because the cost of listing is then the number of policies times the number of workloads.
+const Staleness = time.Second
+
+const fewPolicies = 64
 
 // Target describes the pods of a workload.
 type Target struct {
@@ -95,7 +94,7 @@ func (c *Checker) index(ctx context.Context) (*index, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.last != nil && len(c.last.byVersion) > fewPolicies && time.Since(c.read) < staleness {
+	if c.last != nil && len(c.last.byVersion) > fewPolicies && time.Since(c.read) < Staleness {
 		return c.last, nil
 	}
 	var list networkingv1.NetworkPolicyList

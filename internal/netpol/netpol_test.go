@@ -387,7 +387,7 @@ func TestManyPoliciesAreListedOnceASecond(t *testing.T) {
 			t.Fatalf("admitted %t and %t, with %d lists", first, second, w.lists)
 		}
 		w.policies[0].Spec.Ingress[0].From, w.policies[0].ResourceVersion = nil, "2"
-		time.Sleep(staleness)
+		time.Sleep(Staleness)
 		if !admits() {
 			t.Error("the edit was not seen")
 		}

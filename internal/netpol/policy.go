@@ -46,6 +46,8 @@ type policy struct {
 	uid             types.UID
 	// warned says that an Event has been written on this version of the policy, because it cuts its pods off.
 	warned atomic.Bool
+	// judgedByPods says that a finding on this version has depended on the pods that it selects.
+	judgedByPods atomic.Bool
 }
 
 // rule admits any of its peers on any of its ports. An empty list stands for all.

@@ -40,8 +40,8 @@ type Traits struct {
 	ReplicaSets bool
 	// OperatorServices says that an operator makes its Services, which may lack a selector or exist only for its pods to meet.
 	OperatorServices bool
-	// builtIn says that it has a Go type, and indexes in the cache.
-	builtIn bool
+	// BuiltIn says that it has a Go type, and indexes in the cache.
+	BuiltIn bool
 }
 
 // adapter reads and writes the objects of a kind.
@@ -70,13 +70,13 @@ var scalableTraits = Traits{Scalable: true, Drainable: true, PlainPods: true}
 var (
 	Deployment = Kind{
 		appsv1.SchemeGroupVersion.WithKind("Deployment"), "deployments",
-		Traits{Scalable: true, Drainable: true, PlainPods: true, ReplicaSets: true, builtIn: true}, deploymentAdapter{},
+		Traits{Scalable: true, Drainable: true, PlainPods: true, ReplicaSets: true, BuiltIn: true}, deploymentAdapter{},
 	}
 	StatefulSet = Kind{
 		appsv1.SchemeGroupVersion.WithKind("StatefulSet"), "statefulsets",
-		Traits{Scalable: true, Drainable: true, PlainPods: true, Ordinals: true, Stateful: true, builtIn: true}, statefulSetAdapter{},
+		Traits{Scalable: true, Drainable: true, PlainPods: true, Ordinals: true, Stateful: true, BuiltIn: true}, statefulSetAdapter{},
 	}
-	CronJob = Kind{batchv1.SchemeGroupVersion.WithKind("CronJob"), "cronjobs", Traits{builtIn: true}, cronJobAdapter{}}
+	CronJob = Kind{batchv1.SchemeGroupVersion.WithKind("CronJob"), "cronjobs", Traits{BuiltIn: true}, cronJobAdapter{}}
 )
 
 // ScalableKind describes a custom resource with a scale subresource.

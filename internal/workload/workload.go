@@ -167,7 +167,7 @@ func (v *View) findWorkloads(ctx context.Context, namespace string, index ...cli
 	var refs []api.Ref
 	for _, kind := range v.Kinds.All() {
 		list, options := objectList(kind), []client.ListOption{client.InNamespace(namespace), shared}
-		if kind.builtIn {
+		if kind.BuiltIn {
 			options = append(options, index...)
 		}
 		err := v.Cache.List(ctx, list, options...)

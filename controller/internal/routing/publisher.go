@@ -65,7 +65,12 @@ type Publisher struct {
 	ports    allocator
 	replicas atomic.Pointer[[]replica]
 	canary   canaryResult
+	failures runtime.Listeners[api.Ref]
 }
+
+// OnFailure adds a function to call for each workload of a Service whose slice could not be written, and once more when it could.
+// The function must not block.
+func (p *Publisher) OnFailure(notify func(api.Ref)) { p.failures.Add(notify) }
 
 // termState is what the leader knows during one term.
 type termState struct {
@@ -146,6 +151,7 @@ func (p *Publisher) Demand(ref api.Ref, demand Demand) {
 func (p *Publisher) Reconcile(ctx context.Context, key types.NamespacedName) (reconcile.Result, error) {
 	term := p.term.Get(p.Election)
 	state, _ := term.progress.Load(key)
+	failed := state.failure != ""
 	again, err := p.reconcile(ctx, &term.demands, key, &state)
 	if apierrors.IsConflict(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		again, err = recheck, nil // the cache is behind, and its next event comes sooner
@@ -159,6 +165,12 @@ func (p *Publisher) Reconcile(ctx context.Context, key types.NamespacedName) (re
 		term.progress.Delete(key)
 	} else {
 		term.progress.Store(key, state)
+	}
+	if failed || err != nil {
+		workloads, _ := term.demands.on(key)
+		for _, ref := range workloads {
+			p.failures.Notify(ref)
+		}
 	}
 	return reconcile.Result{RequeueAfter: again}, err
 }

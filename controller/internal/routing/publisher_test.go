@@ -2,6 +2,7 @@ package routing
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,8 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	p.Election.Lead(t.Context())
 	web := clustertest.Ref("web")
 	p.Demand(web, Demand{"narrow": Always, "wide": Always})
+	var told []api.Ref
+	p.OnFailure(func(ref api.Ref) { told = append(told, ref) })
 
 	if _, err := p.Reconcile(t.Context(), client.ObjectKeyFromObject(wide)); err == nil || p.isPublished(t.Context(), wide) {
 		t.Errorf("a Service over the share was published: %v", err)
@@ -47,6 +50,9 @@ func TestAServiceGetsAllItsPortsOrNone(t *testing.T) {
 	}
 	if _, err := p.Reconcile(t.Context(), client.ObjectKeyFromObject(narrow)); err != nil || !p.isPublished(t.Context(), narrow) {
 		t.Errorf("a Service within the share was not published: %v", err)
+	}
+	if !slices.Equal(told, []api.Ref{web}) {
+		t.Errorf("the one failure was told to %v", told)
 	}
 }
 

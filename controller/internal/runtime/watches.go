@@ -53,6 +53,13 @@ func (t *Trigger[R]) Enqueue(request R) {
 	}
 }
 
+// EnqueueAfter asks for a reconcile after a wait.
+func (t *Trigger[R]) EnqueueAfter(request R, wait time.Duration) {
+	if queue := t.queue.Load(); queue != nil {
+		(*queue).AddAfter(request, wait)
+	}
+}
+
 // Backoff retries at least every 5 s, because workloads wait on these retries once the API server is back.
 func Backoff[R comparable]() workqueue.TypedRateLimiter[R] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[R](50*time.Millisecond, 5*time.Second)

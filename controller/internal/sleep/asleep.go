@@ -166,7 +166,7 @@ func (d *decider) asleep(action Action, annotations map[string]string) Decision 
 		// A StatefulSet removes its pods one by one, so the drain must last until the last is being deleted.
 		d.LastSleep.At = d.now
 	}
-	decision := Decision{Action: action, Annotations: annotations, Recheck: restingRecheck}
+	decision := Decision{Action: action, Annotations: annotations, Recheck: d.sleeperRecheck()}
 	if next := nextToDelete(d.Subject); next != nil && d.Suspended() {
 		decision.Delete = append(decision.Delete, next)
 	}

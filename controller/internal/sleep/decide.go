@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// restingRecheck bounds the delay for what no watch reports, such as a new client under an egress policy.
-	restingRecheck = 30 * time.Second
 	// unattendedRecheck is for a wake that no client waits for.
 	unattendedRecheck = 5 * time.Second
 	// heldWakeDelay is how long the leader leaves a wake to the replica that holds the connection, since only that one's Event can

@@ -50,7 +50,7 @@ type Reconciler struct {
 	Ingresses  *blockers.IngressFinder
 	Usage      *CPUReader
 	// Activator says why the activator could not stand in for Services, and PlaceholdersAllowed that the chart has those on.
-	Activator           blockers.ActivatorLimits
+	Activator           *routing.Publisher
 	PlaceholdersAllowed bool
 	Events              record.EventRecorder
 	Log                 logr.Logger
@@ -59,6 +59,7 @@ type Reconciler struct {
 
 	queue   runtime.Trigger[api.Ref]
 	units   runtime.PerTerm[units]
+	changed runtime.PerTerm[changedNamespaces]
 	retries workqueue.TypedRateLimiter[api.Ref]
 	tracked runtime.PerTerm[syncmap.Map[api.Ref, *tracked]]
 	ignored runtime.PerTerm[addressBudget]

@@ -28,6 +28,7 @@ import (
 	"lull.dev/lull/controller/internal/runtime"
 	"lull.dev/lull/controller/internal/stats"
 	"lull.dev/lull/controller/internal/wake"
+	"lull.dev/lull/internal/blockers"
 	"lull.dev/lull/internal/netpol"
 	"lull.dev/lull/internal/protocol"
 	"lull.dev/lull/internal/proxy"
@@ -102,6 +103,10 @@ func (h *history) start(pod *controllerPod) {
 		Paused: h.paused, Usage: h.metricsAPI(),
 		StandIns: routing.NewStandIns(publisher, placeholders), Activator: publisher, PlaceholdersAllowed: h.scenario.placeholder, Grace: h.grace, Log: h.log,
 		Autoscaler: autoscale.New(autoscale.Options{View: view, Stats: hub, Log: zap.NewNop()}),
+	}
+	var err error
+	if reconciler.Ingresses, _, err = blockers.WatchIngresses(r.ctx, r.manager.Cache, lullNamespace, reconciler.RecheckIn); err != nil {
+		h.t.Fatal(err)
 	}
 	listener := h.network.Listen(netip.AddrPortFrom(pod.id().Addr, controllerService.Port()))
 	if err := errors.Join(

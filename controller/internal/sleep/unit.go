@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"reflect"
 	"runtime/debug"
 	"sync"
@@ -267,18 +266,10 @@ func (r *Reconciler) attempt(all *units, ref api.Ref, step func() (again time.Du
 	default:
 		r.retries.Forget(ref)
 	}
-	if again == restingRecheck {
-		again = untilRestingRecheck(ref, time.Now())
+	if again == restingRecheck || again == sleeperResync {
+		again = untilRecheck(ref, again, time.Now())
 	}
 	if again > 0 {
 		all.schedule(ref, time.Now().Add(again))
 	}
-}
-
-// untilRestingRecheck gives each object its own second of the period. These rechecks are most of a large cluster's reconciles, and
-// would otherwise come in the same bursts as the events before them, such as an election. A wake that meets such a burst is slower.
-// They share whole seconds, since a process that wakes for each uses more CPU.
-func untilRestingRecheck(ref api.Ref, now time.Time) time.Duration {
-	second := time.Duration(crc32.ChecksumIEEE([]byte(ref.String()))) * time.Second
-	return restingRecheck - (time.Duration(now.UnixNano())+second%restingRecheck)%restingRecheck
 }

@@ -3,9 +3,6 @@ package sleep
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"testing"
 	"time"
 
@@ -101,22 +98,5 @@ func TestAWorkloadIsDueInJustOneUnit(t *testing.T) {
 	all.move(web, group)
 	if key := all.schedule(web, time.Time{}); key != group || all.nextDue(lone) != 0 || len(all.byKey) != 1 {
 		t.Errorf("it is queued as %s, and the units are %v", key, all.byKey)
-	}
-}
-
-func TestRestingRechecksAreSpreadOverTheirPeriod(t *testing.T) {
-	const workloads, seconds = 3000, int(restingRecheck / time.Second)
-	elected, bySecond := epoch.Add(1234*time.Millisecond), map[time.Time]int{}
-	for i := range workloads {
-		ref := clustertest.Ref(fmt.Sprint("app-", i))
-		wait := untilRestingRecheck(ref, elected)
-		due := elected.Add(wait)
-		if next := untilRestingRecheck(ref, due); wait <= 0 || wait > restingRecheck || next != restingRecheck {
-			t.Fatalf("%s waits for %s, and then for %s", ref, wait, next)
-		}
-		bySecond[due]++
-	}
-	if most := slices.Max(slices.Collect(maps.Values(bySecond))); len(bySecond) != seconds || most > 2*workloads/seconds {
-		t.Errorf("they are due at %d times, and %d of them at once", len(bySecond), most)
 	}
 }

@@ -43,9 +43,11 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 	r.Hub.OnChange(reported)
 	r.Hub.OnEarlyReady(reported)
 	r.Autoscaler.OnChange(r.Enqueue)
+	r.Activator.OnFailure(r.Enqueue)
 	informers := mgr.GetCache()
 	errs := []error{
 		c.Watch(&r.queue),
+		mgr.Add(r.Election.While(r.scheduleRechecks)),
 		c.Watch(runtime.OnElected(r.Election, func(ctx context.Context) (keys []api.Ref) {
 			for _, ref := range r.everything(ctx) {
 				keys = append(keys, r.units.Get(r.Election).schedule(ref, time.Time{}))
@@ -61,6 +63,9 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 		r.watchWorkloads(ctx, informers, workload.Deployment),
 		r.watchWorkloads(ctx, informers, workload.StatefulSet),
 		watch(ctx, r, informers, &corev1.Pod{}, func(pod *corev1.Pod) []api.Ref {
+			if r.Policies.DependsOnPodsOf(pod.Namespace) {
+				r.RecheckIn(metav1.NamespaceAll)
+			}
 			if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "Job" {
 				return r.groupsIn(ctx, pod.Namespace)
 			}
@@ -68,7 +73,7 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 		}),
 		watch(ctx, r, informers, &v1alpha1.Sleeper{}, func(s *v1alpha1.Sleeper) []api.Ref { return []api.Ref{s.Ref()} }),
 		watch(ctx, r, informers, &corev1.Service{}, func(s *corev1.Service) []api.Ref {
-			refs, _ := r.View.MaySelect(ctx, s) // a synced cache; and every workload is rechecked in time
+			refs, _ := r.View.MaySelect(ctx, s) // a synced cache
 			return refs
 		}),
 		watch(ctx, r, informers, &discoveryv1.EndpointSlice{}, routing.WorkloadsOf),
@@ -85,11 +90,12 @@ func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) 
 			return []api.Ref{{Namespace: hpa.Namespace, Kind: kind.Kind, Name: hpa.Spec.ScaleTargetRef.Name}}
 		}),
 		watch(ctx, r, informers, &corev1.Namespace{}, func(namespace *corev1.Namespace) []api.Ref {
+			r.RecheckIn(metav1.NamespaceAll) // Its labels can put its pods in a mesh, or have its policies trusted.
 			refs, _ := r.View.Workloads(ctx, namespace.Name)
 			return slices.Concat(refs, r.groupsIn(ctx, namespace.Name), r.suspendedCronJobs(ctx, namespace.Name))
 		}),
-		// A tenant's policy makes work for no other namespace. Those that it bears on find it at their next recheck.
 		watch(ctx, r, informers, &networkingv1.NetworkPolicy{}, func(policy *networkingv1.NetworkPolicy) []api.Ref {
+			r.RecheckIn(metav1.NamespaceAll)
 			return slices.DeleteFunc(r.managed(), func(ref api.Ref) bool {
 				return policy.Namespace != ref.Namespace && policy.Namespace != r.View.Namespace
 			})
