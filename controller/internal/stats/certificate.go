@@ -163,8 +163,8 @@ func (s *sidecars) podBundles(ctx context.Context) (sets.Set[string], error) {
 		return nil, err
 	}
 	s.held = sets.New[string]()
-	for i := range pods {
-		s.held.Insert(bundleOf(&pods[i]))
+	for _, pod := range pods {
+		s.held.Insert(bundleOf(pod))
 	}
 	// A pod with no bundle yet says nothing about which CAs are trusted: it will get the ConfigMap's.
 	return s.held.Delete(""), nil
@@ -185,14 +185,16 @@ func bundleOf(pod *corev1.Pod) string {
 }
 
 // pods returns the cache's own objects, which must not be changed.
-func (s *sidecars) pods(ctx context.Context) ([]corev1.Pod, error) {
-	var all []corev1.Pod
+func (s *sidecars) pods(ctx context.Context) ([]*corev1.Pod, error) {
+	var all []*corev1.Pod
 	for _, marked := range []client.MatchingLabels{{api.Injected: "true"}, {api.Role: api.RolePlaceholder}} {
 		var pods corev1.PodList
 		if err := s.client.List(ctx, &pods, marked, client.UnsafeDisableDeepCopy); err != nil {
 			return nil, fmt.Errorf("list injected pods: %w", err)
 		}
-		all = append(all, pods.Items...)
+		for i := range pods.Items {
+			all = append(all, &pods.Items[i])
+		}
 	}
 	return all, nil
 }
@@ -203,8 +205,8 @@ func (s *sidecars) all(ctx context.Context) []reconcile.Request {
 		s.log.Error("Cannot find the sidecars", zap.Error(err))
 	}
 	requests := make([]reconcile.Request, len(pods))
-	for i := range pods {
-		requests[i].NamespacedName = client.ObjectKeyFromObject(&pods[i])
+	for i, pod := range pods {
+		requests[i].NamespacedName = client.ObjectKeyFromObject(pod)
 	}
 	return requests
 }
