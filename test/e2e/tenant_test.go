@@ -63,7 +63,6 @@ func TestATenantReachesOnlyItsOwnNamespace(t *testing.T) {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: stranger.Namespace}}
 	e.Edit(namespace, func() { namespace.Labels[api.TrustedClient] = "true" })
 	defer e.Edit(namespace, func() { delete(namespace.Labels, api.TrustedClient) })
-	web.Set("idle-after", "6s") // spares the wait for the next recheck
 	if event := web.WaitEvent(api.ReasonNetworkPolicy, stranger.Namespace); strings.Contains(event.Message, "anywhere") {
 		t.Errorf("the Event names another namespace's policy: %s", event.Message)
 	}

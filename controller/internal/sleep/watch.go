@@ -26,7 +26,8 @@ import (
 	"lull.dev/lull/internal/workload"
 )
 
-// SetupWithManager starts the reconciler, and watches all that a Snapshot reads.
+// SetupWithManager starts the reconciler, and watches all that a Snapshot reads, but for what sleeperRecheck names and for the kinds that
+// the IngressFinder watches itself.
 func (r *Reconciler) SetupWithManager(ctx context.Context, mgr manager.Manager) error {
 	c, err := controller.NewTyped("sleep", mgr, controller.TypedOptions[api.Ref]{
 		Reconciler: runtime.LeaderOnly(r.Election, r), MaxConcurrentReconciles: 8, NewQueue: runtime.FairWorkloadQueue,
