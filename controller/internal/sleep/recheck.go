@@ -19,7 +19,8 @@ import (
 const (
 	// restingRecheck is the period for what is polled, and the longest wait for a change that may bear on many workloads.
 	restingRecheck = 30 * time.Second
-	// sleeperResync is the period for a sleeper that has nothing to poll. It only limits the harm of a missed event.
+	// sleeperResync is the period for a sleeper that has nothing to poll. It covers a missed event, and what does a sleeper no harm
+	// meanwhile, such as an ignored namespace that has grown past its limit.
 	sleeperResync = 10 * time.Minute
 )
 
@@ -29,9 +30,7 @@ func (s *Snapshot) sleeperRecheck() time.Duration {
 	polled := !s.Kind.BuiltIn || // its scale, or its operator's jobs
 		len(s.Pods)+len(s.Placeholders) > 0 || s.PlaceholderFor != "" || // their deadlines and their nodes
 		s.routes.LoadBalanced || // the activator's health in a NEG
-		s.Annotations[api.IdledServices] != "" || // Services that do not select its template
-		len(s.Settings.DependsOn) > 0 || // a cycle through other workloads
-		len(s.Settings.IgnoreNamespaces) > 0 // their pods
+		s.Annotations[api.IdledServices] != "" // Services that do not select its template
 	if polled {
 		return restingRecheck
 	}

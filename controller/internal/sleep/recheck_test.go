@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,10 +68,10 @@ func TestOnlyASleeperWithSomethingToPollIsPolled(t *testing.T) {
 		if n := h.reconcilesIn(func() { h.run(sleeperResync) }); n != 1 {
 			t.Errorf("a plain sleeper was reconciled %d times in %s", n, sleeperResync)
 		}
-		h.set("ignore-from", "monitoring")
+		h.set(strings.TrimPrefix(api.IdledServices, api.Prefix), "primary")
 		h.settleAsleep()
 		if n := h.reconcilesIn(func() { h.run(4 * restingRecheck) }); n != 4 || !h.asleep() {
-			t.Errorf("one that ignores a namespace's pods was reconciled %d times in four periods, and is %s", n, h.status().State)
+			t.Errorf("one with a Service that selects by a pod's label was reconciled %d times in four periods, and is %s", n, h.status().State)
 		}
 	})
 }

@@ -166,7 +166,7 @@ func (r *Reconciler) watchWorkloads(ctx context.Context, informers cache.Informe
 		}
 		r.Enqueue(ref)
 		if old != nil && current != nil && old.GetGeneration() == current.GetGeneration() &&
-			maps.Equal(old.GetAnnotations(), current.GetAnnotations()) {
+			maps.Equal(old.GetAnnotations(), current.GetAnnotations()) && maps.Equal(old.GetLabels(), current.GetLabels()) {
 			return
 		}
 		for _, version := range []client.Object{old, current} {
